@@ -1,0 +1,23 @@
+"""Graph networks for images with few labels. docs/reference.md describes the names below."""
+
+from fslib.config import Settings, settings
+from fslib.datasets.prepared import load, prepare
+from fslib.errors import InputError
+from fslib.models.head import Head, Task
+from fslib.pipeline import evaluate, measure, search, train
+from fslib.results import Results
+
+__all__ = [
+    "Head",
+    "InputError",
+    "Results",
+    "Settings",
+    "Task",
+    "evaluate",
+    "load",
+    "measure",
+    "prepare",
+    "search",
+    "settings",
+    "train",
+]

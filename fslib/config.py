@@ -1,0 +1,183 @@
+"""Every setting, and the profiles that give them defaults."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+)
+
+from fslib.errors import InputError, unknown
+
+Backbone = Literal["conv4", "conv4+", "resnet12"]
+Method = Literal["hybrid", "hybrid+", "prototype", "matching", "gnn", "tpn", "am3", "alpha-tim"]
+Variant = Literal["image", "label", "label+visual", "label+supplementary", "full", "wrong-names"]
+
+
+def _as_list(value: object) -> object:
+    """`-p shots 1,5` and `-p shots 5` both mean a list."""
+    if isinstance(value, str):
+        return [item.strip(" '\"") for item in value.strip("[]() ").split(",") if item.strip()]
+    return [value] if isinstance(value, int) else value
+
+
+Listed = BeforeValidator(_as_list)
+Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path | int) else value)]
+
+
+class Settings(BaseModel):
+    """One experiment. docs/reference.md explains each field. The defaults here are the `paper` profile's."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    profile: str = "paper"
+    dataset: Text = Field("mini-imagenet", min_length=1)
+    words: Text = "glove"
+    out: Text = Field("runs/paper", min_length=1)
+    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    precision: Literal["auto", "float32"] = "auto"
+    retrain: bool = False
+    # the backbone and its training
+    recipe: Literal["fast", "paper"] = "paper"
+    backbone: Backbone = "conv4"
+    width: int = Field(64, ge=4, le=256)
+    stride: int = Field(1, ge=1, le=2)
+    image_size: int = Field(84, ge=16, le=512)
+    crop_size: int = Field(84, ge=16, le=512)
+    views: int = Field(1, ge=1, le=4)
+    epochs: PositiveInt = 100
+    batch_size: int = Field(128, ge=2)
+    train_episodes: PositiveInt = 300_000
+    decay_episodes: PositiveInt = 15_000
+    episode_batch: PositiveInt = 1
+    patience: PositiveInt = 10
+    # the head and its training
+    method: Method = "hybrid"
+    variant: Variant = "full"
+    layers: int = Field(3, ge=0, le=16)
+    supplementary: Literal["training", "task"] = "training"
+    options: dict[str, float] = {}
+    head_steps: PositiveInt = 1000
+    train_queries: PositiveInt = 15
+    seed: int = Field(0, ge=0, lt=2**32)
+    # the episodes that measure it
+    n_way: int = Field(5, ge=2)
+    n_shot: PositiveInt = 1
+    n_query: PositiveInt = 15
+    split: Literal["val", "test"] = "test"
+    episodes: int = Field(10_000, ge=2, le=1_000_000)
+    val_episodes: int = Field(600, ge=2, le=1_000_000)
+    # what the notebooks sweep
+    seeds: PositiveInt = 3
+    shots: Annotated[tuple[PositiveInt, ...], Listed, Field(min_length=1)] = (1, 5)
+    backbones: Annotated[tuple[Backbone, ...], Listed, Field(min_length=1)] = ("conv4", "conv4+", "resnet12")
+    max_layers: Annotated[NonNegativeInt, Field(le=16)] = 5
+    paper_shots: Annotated[tuple[PositiveInt, ...], Listed] = (1, 5)
+
+    _chosen: dict[str, Any] = {}
+
+    def but(self, **changes: Any) -> "Settings":
+        """These settings with some changed. What was left to the profile follows the change."""
+        return settings(**{**self._chosen, **changes})
+
+    def pick(self, *names: str) -> dict[str, Any]:
+        return self.model_dump(mode="json", include=set(names))
+
+
+PROFILES: dict[str, dict[str, Any]] = {
+    "demo": {
+        "dataset": "emoji",
+        "recipe": "fast",
+        "image_size": 32,
+        "crop_size": 24,
+        "epochs": 12,
+        "batch_size": 64,
+        "train_episodes": 600,
+        "decay_episodes": 400,
+        "head_steps": 100,
+        "train_queries": 3,
+        "n_query": 3,
+        "episodes": 300,
+        "val_episodes": 100,
+        "seeds": 1,
+        "backbones": ["conv4"],
+        "paper_shots": [],
+    },
+    "laptop": {
+        "recipe": "fast",
+        "image_size": 48,
+        "crop_size": 40,
+        "epochs": 12,
+        "train_episodes": 45_000,
+        "episode_batch": 2,
+        "head_steps": 300,
+        "episodes": 2000,
+        "paper_shots": [1],
+    },
+    "paper": {},
+}
+# Within a profile, what changes with a backbone, a recipe or a data set. Later entries win.
+CIFAR = {
+    "image_size": 32,
+    "crop_size": 28,
+    "stride": 1,
+    "epochs": 10,
+    "backbones": ["conv4"],
+    "paper_shots": [],
+}
+ADJUSTMENTS: dict[tuple[str, str], dict[str, Any]] = {
+    ("laptop", "conv4+"): {"stride": 2, "image_size": 56, "crop_size": 48, "views": 4, "epochs": 50},
+    ("laptop", "resnet12"): {
+        "stride": 2,
+        "image_size": 56,
+        "crop_size": 48,
+        "views": 4,
+        "width": 32,
+        "epochs": 20,
+    },
+    ("laptop", "paper"): {"train_queries": 5},
+    ("paper", "conv4+"): {"views": 4},
+    ("laptop", "cifar-fs"): CIFAR,
+    ("laptop", "fc100"): CIFAR,
+    ("paper", "tiered-imagenet"): {"train_episodes": 500_000, "decay_episodes": 20_000},
+}
+
+
+def settings(profile: str = "demo", **changes: Any) -> Settings:
+    """A profile's defaults with some changed, validated. A value of None changes nothing."""
+    if profile not in PROFILES:
+        raise unknown("profile", str(profile), PROFILES)
+    for name in changes:
+        if name not in Settings.model_fields:
+            raise unknown("setting", name, Settings.model_fields)
+    chosen = {"profile": profile} | {name: value for name, value in changes.items() if value is not None}
+    defaults = {"out": f"runs/{profile}"} | PROFILES[profile]
+    first = _validate(defaults | chosen)
+    for subject in (first.backbone, first.recipe, first.dataset):
+        defaults |= ADJUSTMENTS.get((profile, subject), {})
+    if "image_size" in chosen:  # crops keep their share of the image
+        usual = _validate(defaults)
+        defaults["crop_size"] = max(16, round(first.image_size * usual.crop_size / usual.image_size))
+    if "n_query" in chosen:  # a set that is too small for more queries is so in training too
+        defaults["train_queries"] = min(first.n_query, _validate(defaults).train_queries)
+    if "n_shot" in chosen:
+        defaults["shots"] = [first.n_shot]
+    if "backbone" in chosen:
+        defaults["backbones"] = [first.backbone]
+    result = _validate(defaults | chosen)
+    result._chosen = chosen
+    return result
+
+
+def _validate(values: dict[str, Any]) -> Settings:
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        faults = [f"{fault['loc'][0]}={fault['input']!r}: {fault['msg']}" for fault in error.errors()]
+        raise InputError(". ".join(faults) + ".") from None

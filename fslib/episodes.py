@@ -1,0 +1,116 @@
+"""The episode sampler: a pure function of a seed and an episode's index."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fslib.errors import InputError, listed, unknown
+
+PROTOCOLS = ("balanced", "unbalanced", "inductive")
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """A batch of B episodes with S supports and Q queries each, as index tensors."""
+
+    classes: Tensor  # (B, n_way) rows of the class table
+    support: Tensor  # (B, S) rows of the image set
+    support_labels: Tensor  # (B, S) in 0 .. n_way - 1
+    query: Tensor  # (B, Q) rows of the image set
+    query_labels: Tensor  # (B, Q)
+
+
+def _mix(x: np.ndarray) -> np.ndarray:
+    """One round of SplitMix64."""
+    x = x + np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+def _uniform(keys: np.ndarray, *shape: int) -> np.ndarray:
+    """Numbers in (0, 1): one array of `shape` for each key, decided by that key alone."""
+    bits = _mix(keys.reshape(-1, 1) + _mix(np.arange(np.prod(shape), dtype=np.uint64)))
+    return (((bits >> np.uint64(12)) + 0.5) / 2**52).reshape(*keys.shape, *shape)
+
+
+def _distinct(uniform: np.ndarray, size: np.ndarray | int) -> np.ndarray:
+    """Draws from range(size) without replacement along the last axis, at a cost independent of `size`."""
+    count = uniform.shape[-1]
+    picks = (uniform * np.maximum(size - np.arange(count), 1)).astype(np.int32)  # a Lehmer code
+    for i in reversed(range(count - 1)):
+        picks[..., i + 1 :] += picks[..., i + 1 :] >= picks[..., i : i + 1]
+    return picks
+
+
+class Sampler:
+    """Draws episodes from some classes of an image set.
+
+    `labels` holds each image's class. `classes` maps the classes to draw from to their names.
+    """
+
+    def __init__(self, labels: np.ndarray, classes: Mapping[int, str], title: str = "The set") -> None:
+        self.title, self.names = title, list(classes.values())
+        self.classes = np.array(list(classes), dtype=np.int64)
+        self.rows = np.argsort(labels, kind="stable")
+        self.starts = np.searchsorted(labels[self.rows], self.classes)
+        self.sizes = np.searchsorted(labels[self.rows], self.classes, side="right") - self.starts
+
+    def check(self, n_way: int, n_shot: int, n_query: int) -> None:
+        """Refuse an episode shape that these classes can't fill."""
+        if len(self.classes) < n_way:
+            raise InputError(
+                f"{self.title} has {len(self.classes)} classes, but n_way={n_way} needs {n_way}."
+            )
+        needed = n_shot + n_query
+        if small := [f"{self.names[c]!r} has {self.sizes[c]}" for c in np.flatnonzero(self.sizes < needed)]:
+            raise InputError(
+                f"{self.title} needs {needed} images a class (n_shot={n_shot} + n_query={n_query}): {listed(small)}."
+            )
+
+    def draw(
+        self,
+        seed: int,
+        indices: Iterable[int],
+        n_way: int,
+        n_shot: int,
+        n_query: int,
+        protocol: str = "balanced",
+    ) -> Episodes:
+        """The episodes with these indices, each with n_way * n_query shuffled queries.
+
+        `unbalanced` takes the class shares from Dirichlet(2), as far as each class has images left.
+        `inductive` episodes are the balanced ones: that protocol differs in how a model meets them.
+        """
+        if protocol not in PROTOCOLS:
+            raise unknown("protocol", protocol, PROTOCOLS)
+        self.check(n_way, n_shot, n_query)
+        keys = _mix(_mix(np.array([seed], dtype=np.uint64)) + np.fromiter(indices, np.uint64))
+        class_key, image_key, share_key, order_key = (_mix(keys + np.uint64(i)) for i in range(4))
+        total = n_way * n_query
+        depth = total if protocol == "unbalanced" else n_query  # the most queries that one class may give
+
+        chosen = _distinct(_uniform(class_key, n_way), len(self.classes))  # (B, n_way)
+        sizes = self.sizes[chosen][..., None]
+        image_keys = _mix(image_key[:, None] + np.arange(n_way, dtype=np.uint64))
+        picks = _distinct(_uniform(image_keys, n_shot + depth), sizes)
+        rows = self.rows[
+            self.starts[chosen][..., None] + np.minimum(picks, sizes - 1)
+        ]  # (B, n_way, n_shot + depth)
+
+        # Classes win query slots in proportion to their shares, by Sainte-Laguë's rule.
+        shares = -np.log(_uniform(share_key, n_way, 2)).sum(-1, keepdims=True)  # Gamma(2)
+        priority = shares / (np.arange(depth) + 0.5) * (n_shot + np.arange(depth) < sizes)
+        slots = np.sort(np.argsort(-priority.reshape(len(keys), -1))[:, :total])
+        slots = np.take_along_axis(slots, np.argsort(_uniform(order_key, total)), 1)
+
+        return Episodes(
+            classes=torch.from_numpy(self.classes[chosen]),
+            support=torch.from_numpy(rows[..., :n_shot].reshape(len(keys), -1)),
+            support_labels=torch.arange(n_way).repeat_interleave(n_shot).repeat(len(keys), 1),
+            query=torch.from_numpy(np.take_along_axis(rows[..., n_shot:].reshape(len(keys), -1), slots, 1)),
+            query_labels=torch.from_numpy(slots // depth),
+        )

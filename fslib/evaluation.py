@@ -1,0 +1,72 @@
+"""Scoring a head on episodes of cached features."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fslib import hardware
+from fslib.episodes import Episodes
+from fslib.models.head import Head, Task
+
+NODES_A_BATCH = 4096  # small enough for a processor's cache
+
+
+@dataclass(frozen=True)
+class Features:
+    """A set as a head sees it, on one device."""
+
+    vectors: Tensor  # (images, D)
+    names: Tensor  # (classes, W)
+
+    @property
+    def device(self) -> torch.device:
+        return self.vectors.device
+
+    def task(self, episodes: Episodes) -> Task:
+        """The episodes without their answers."""
+        support, labels, query, classes = (
+            hardware.send(x.numpy(), self.device)
+            for x in (episodes.support, episodes.support_labels, episodes.query, episodes.classes)
+        )
+        return Task(
+            F.embedding(support, self.vectors), labels, F.embedding(query, self.vectors), self.names[classes]
+        )
+
+
+def _batches(episodes: Episodes, size: int) -> Iterator[Episodes]:
+    for fields in zip(*(tensor.split(size) for tensor in vars(episodes).values()), strict=True):
+        yield Episodes(*fields)
+
+
+@torch.no_grad()
+def class_scores(head: Head, features: Features, episodes: Episodes, alone: bool = False) -> Tensor:
+    """(B, Q, n) on the CPU. With `alone`, no query sees another."""
+    hardware.keep_pages()
+    head.eval()
+    supports, queries = episodes.support.shape[1], episodes.query.shape[1]
+    size = max(1, NODES_A_BATCH * (1 if features.device.type == "cpu" else 16) // (supports + queries))
+    answer = head.alone if alone else head
+    return torch.cat([answer(features.task(batch)) for batch in _batches(episodes, size)]).cpu()
+
+
+def accuracies(head: Head, features: Features, episodes: Episodes, alone: bool = False) -> np.ndarray:
+    """Each episode's accuracy in percent."""
+    right = class_scores(head, features, episodes, alone).argmax(-1) == episodes.query_labels
+    return right.double().mean(1).numpy() * 100
+
+
+def calibrate(head: Head, features: Features, episodes: Episodes) -> None:
+    """Set the head's temperature to the one under which these episodes' labels are likeliest."""
+    scores, labels = class_scores(head, features, episodes).flatten(0, 1), episodes.query_labels.flatten()
+    temperatures = torch.logspace(-2.5, 1.5, 41)
+    losses = torch.stack([F.cross_entropy(scores / temperature, labels) for temperature in temperatures])
+    head.temperature.fill_(temperatures[losses.argmin()].item())
+
+
+def ci95(values: np.ndarray) -> float:
+    """Half the width of the 95% interval of a mean."""
+    return float(1.96 * values.std(ddof=1) / len(values) ** 0.5)

@@ -1,0 +1,106 @@
+"""What every few-shot method sees, and what it must answer."""
+
+from dataclasses import dataclass, field
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fslib.errors import unknown
+
+
+@dataclass(frozen=True)
+class Task:
+    """A batch of episodes as a method sees them. It holds nothing about the queries but their features."""
+
+    support: Tensor  # (B, S, D) unit vectors
+    labels: Tensor  # (B, S)
+    query: Tensor  # (B, Q, D) unit vectors
+    names: Tensor  # (B, n, W) word vectors of the classes, zero for a class without a name
+    noise: Tensor | None = None  # (B, n, W) in training, for a head that would learn the names by heart
+
+    @property
+    def onehot(self) -> Tensor:
+        """(B, S, n)"""
+        return (
+            self.labels[..., None] == torch.arange(self.names.shape[1], device=self.labels.device)
+        ).float()
+
+    def class_means(self, values: Tensor) -> Tensor:
+        """(B, S, any) -> (B, n, any)"""
+        onehot = self.onehot
+        return (onehot / onehot.sum(1, keepdim=True)).mT @ values
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What a head is built from: the training classes, and the settings that shape it."""
+
+    words: Tensor  # (A, W) word vectors of the training classes
+    centres: Tensor  # (A, D) their mean features
+    layers: int = 3
+    variant: str = "full"
+    supplementary: str = "training"
+    options: dict[str, float] = field(default_factory=dict)
+
+
+class Head(nn.Module):
+    """A few-shot method on top of features. A subclass gives `forward`, and is trained if it has parameters."""
+
+    OPTIONS: dict[str, float] = {}  # the method's own options, with their defaults
+    TRAINING = {"rate": 3e-3, "decay": 0.05, "noise": 0.7, "swaps": 0.0, "variety": 0.0}  # see fslib.recipes
+    JOINT = False  # whether a query's answer depends on the other queries
+    NAMES = False  # whether it reads class names
+    temperature: Tensor
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.options = self.resolve(blueprint.options)
+        self.register_buffer("temperature", torch.tensor(1.0))  # fitted on validation; never changes a label
+
+    @classmethod
+    def resolve(cls, options: dict[str, float]) -> dict[str, float]:
+        """The defaults with these options in their place."""
+        defaults = cls.TRAINING | cls.OPTIONS
+        for name in options:
+            if name not in defaults:
+                raise unknown(f"option of {cls.__name__}", name, defaults)
+        return defaults | options
+
+    def forward(self, task: Task) -> Tensor:
+        """Class scores (B, Q, n). Divided by `temperature`, they are logits."""
+        raise NotImplementedError
+
+    def loss(self, task: Task, query_labels: Tensor) -> Tensor:
+        return F.cross_entropy(self(task).flatten(0, 1), query_labels.flatten())
+
+    def alone(self, task: Task) -> Tensor:
+        """The scores when each query meets the supports by itself."""
+        if not self.JOINT:
+            return self(task)
+        answers = []
+        for query in task.query.split(4, 1):  # a few at a time, each as an episode of its own
+            support, labels, names = (
+                x.repeat_interleave(query.shape[1], 0) for x in (task.support, task.labels, task.names)
+            )
+            single = Task(support, labels, query.flatten(0, 1)[:, None], names)
+            answers.append(self(single).unflatten(0, query.shape[:2])[:, :, 0])
+        return torch.cat(answers, 1)
+
+
+def unit(x: Tensor) -> Tensor:
+    """Vectors of length 1. Zero stays zero."""
+    return F.normalize(x, dim=-1, eps=1e-6)
+
+
+def mlp(inputs: int, hidden: int, outputs: int, silent: bool = False) -> nn.Sequential:
+    """A ReLU network with one hidden layer. A silent one starts by answering zero."""
+    last = nn.Linear(hidden, outputs)
+    if silent:
+        nn.init.zeros_(last.weight)
+        nn.init.zeros_(last.bias)
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), last)
+
+
+def scalar(value: float) -> nn.Parameter:
+    return nn.Parameter(torch.tensor(float(value)))
