@@ -50,24 +50,17 @@ def drawing(icons: dict[str, Any], name: str, code: str | None) -> str | None:
 
 
 def main(folder: Path) -> None:
-    sets = [
-        {"chars": {}} | json.loads((folder / f"{name}.json").read_text(encoding="utf-8")) for name in SETS
-    ]
+    sets = [{"chars": {}} | json.loads((folder / f"{name}.json").read_text(encoding="utf-8")) for name in SETS]
     codes = {name: code for code, name in sets[0]["chars"].items()}
     images, ids = [], []
     for name in sorted(name for category in CATEGORIES for name in sets[0]["categories"][category]):
         drawings = [svg for icons in sets if (svg := drawing(icons, name, codes.get(name)))]
         if len(drawings) >= DRAWINGS and not name.endswith(LEFT_OUT):
-            pngs = [
-                resvg_py.svg_to_bytes(svg, width=4 * SIZE, skip_system_fonts=True)
-                for svg in drawings[:DRAWINGS]
-            ]
+            pngs = [resvg_py.svg_to_bytes(svg, width=4 * SIZE, skip_system_fonts=True) for svg in drawings[:DRAWINGS]]
             images += [decode(bytes(png), SIZE) for png in pngs]
             ids += [name.replace("-", " ")] * DRAWINGS
     # Five bits a channel look the same at this size, and pack much smaller.
-    np.savez_compressed(
-        BUNDLED / "emoji.npz", images=np.stack(images) | 7, ids=ids, parts=["train"] * len(ids)
-    )
+    np.savez_compressed(BUNDLED / "emoji.npz", images=np.stack(images) | 7, ids=ids, parts=["train"] * len(ids))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from fslib.config import Settings, settings
 from fslib.datasets.prepared import load, prepare
 from fslib.errors import InputError
 from fslib.models.head import Head, Task
+from fslib.notebook import notebook_settings
 from fslib.pipeline import evaluate, measure, search, train
 from fslib.results import Results
 
@@ -16,6 +17,7 @@ __all__ = [
     "evaluate",
     "load",
     "measure",
+    "notebook_settings",
     "prepare",
     "search",
     "settings",

@@ -62,9 +62,7 @@ class Sampler:
     def check(self, n_way: int, n_shot: int, n_query: int) -> None:
         """Refuse an episode shape that these classes can't fill."""
         if len(self.classes) < n_way:
-            raise InputError(
-                f"{self.title} has {len(self.classes)} classes, but n_way={n_way} needs {n_way}."
-            )
+            raise InputError(f"{self.title} has {len(self.classes)} classes, but n_way={n_way} needs {n_way}.")
         needed = n_shot + n_query
         if small := [f"{self.names[c]!r} has {self.sizes[c]}" for c in np.flatnonzero(self.sizes < needed)]:
             raise InputError(
@@ -97,9 +95,7 @@ class Sampler:
         sizes = self.sizes[chosen][..., None]
         image_keys = _mix(image_key[:, None] + np.arange(n_way, dtype=np.uint64))
         picks = _distinct(_uniform(image_keys, n_shot + depth), sizes)
-        rows = self.rows[
-            self.starts[chosen][..., None] + np.minimum(picks, sizes - 1)
-        ]  # (B, n_way, n_shot + depth)
+        rows = self.rows[self.starts[chosen][..., None] + np.minimum(picks, sizes - 1)]  # (B, n_way, n_shot + depth)
 
         # Classes win query slots in proportion to their shares, by Sainte-Laguë's rule.
         shares = -np.log(_uniform(share_key, n_way, 2)).sum(-1, keepdims=True)  # Gamma(2)

@@ -32,9 +32,7 @@ class Features:
             hardware.send(x.numpy(), self.device)
             for x in (episodes.support, episodes.support_labels, episodes.query, episodes.classes)
         )
-        return Task(
-            F.embedding(support, self.vectors), labels, F.embedding(query, self.vectors), self.names[classes]
-        )
+        return Task(F.embedding(support, self.vectors), labels, F.embedding(query, self.vectors), self.names[classes])
 
 
 def _batches(episodes: Episodes, size: int) -> Iterator[Episodes]:

@@ -22,9 +22,7 @@ WHITENING_IMAGES = 10_000
 WHITENING_POWER = 0.25  # 0.5 would whiten in full
 
 
-def _pooled(
-    s: Settings, encoder: Encoder, images: np.ndarray, rows: np.ndarray
-) -> Iterator[tuple[np.ndarray, Tensor]]:
+def _pooled(s: Settings, encoder: Encoder, images: np.ndarray, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
     """Batches of rows with their pooled features, averaged over the views."""
     hardware.keep_pages()
     device = next(encoder.eval().parameters()).device

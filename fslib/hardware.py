@@ -17,9 +17,7 @@ def choose(name: str = "auto") -> torch.device:
     """The named device. `auto` takes CUDA, then MPS, then the CPU."""
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     device = torch.device(next(kind for kind in available if available[kind]) if name == "auto" else name)
-    if not available[device.type] or (
-        device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
-    ):
+    if not available[device.type] or (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()):
         raise InputError(f"device={name}, but PyTorch finds no such GPU here. Use device=auto or device=cpu.")
     return device
 

@@ -48,9 +48,7 @@ def from_leader(value: T) -> T:
 def share(batch: np.ndarray) -> np.ndarray:
     """This process's part of a batch that all processes drew alike."""
     if len(batch) % size():
-        raise InputError(
-            f"{size()} processes can't share a batch of {len(batch)}: set batch_size or episode_batch."
-        )
+        raise InputError(f"{size()} processes can't share a batch of {len(batch)}: set batch_size or episode_batch.")
     return np.split(batch, size())[dist.get_rank()] if size() > 1 else batch
 
 

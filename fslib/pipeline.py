@@ -78,20 +78,14 @@ def train(s: Settings, head: type[Head] | None = None) -> Model:
     if head is None:
         key = [REVISIONS["head"], _identity(feature_folder), _names_key(names)]
         key += [s.pick("head_steps", *HEAD_SETTINGS, *SHAPE_SETTINGS)]
-        folder = store.stage(
-            "heads", f"{s.method}-{s.backbone}-{data.name}-{s.n_shot}shot", key, build, s.retrain
-        )
+        folder = store.stage("heads", f"{s.method}-{s.backbone}-{data.name}-{s.n_shot}shot", key, build, s.retrain)
         model.load_state_dict(read_weights(folder / "head.safetensors"))
     records = {
         "backbone": store.record(network_folder),
         "head": store.record(folder) if folder else build(None),
     }
-    history = pd.DataFrame(
-        [{"stage": name, **point} for name in records for point in records[name]["history"]]
-    )
-    return Model(
-        s, data, model.eval(), view, folder, history, sum(record["seconds"] for record in records.values())
-    )
+    history = pd.DataFrame([{"stage": name, **point} for name in records for point in records[name]["history"]])
+    return Model(s, data, model.eval(), view, folder, history, sum(record["seconds"] for record in records.values()))
 
 
 def evaluate(model: Model, protocol: str = "balanced", split: str | None = None) -> Score:
@@ -123,9 +117,7 @@ def evaluate(model: Model, protocol: str = "balanced", split: str | None = None)
         "words": Path(s.words).name,
         "options": model.head.options,
     }
-    row = s.pick(
-        "split", "image_size", "backbone", "recipe", "n_way", "n_shot", "n_query", "seed", "profile"
-    ) | {
+    row = s.pick("split", "image_size", "backbone", "recipe", "n_way", "n_shot", "n_query", "seed", "profile") | {
         "dataset": model.data.name,
         "pretraining": "none" if s.recipe == "paper" else "base-classes",
         "method": s.method if model.folder else type(model.head).__name__,
@@ -181,18 +173,14 @@ def network(s: Settings, data: ImageSet, names: Tensor) -> Path:
         with seeded(s.seed if s.recipe == "paper" else 0):  # under `fast`, all seeds share one backbone
             parts["encoder"] = encoder = _new_encoder(s).to(device)
             if s.recipe == "paper":
-                blank = Features(
-                    torch.zeros(1, encoder.width, device=device).expand(len(data.labels), -1), names
-                )
+                blank = Features(torch.zeros(1, encoder.width, device=device).expand(len(data.labels), -1), names)
                 parts["head"] = head = _new_head(s, data, blank)
                 plan = recipes.episodic_training(s, data, encoder, head, names)
             else:
                 plan = recipes.pretraining(s, data, encoder, device)
         facts = fit(plan, work)
         if parallel.is_leader():
-            facts["weights"] = [
-                _write_weights(parts[n].state_dict(), work / f"{n}.safetensors") for n in parts
-            ]
+            facts["weights"] = [_write_weights(parts[n].state_dict(), work / f"{n}.safetensors") for n in parts]
         return facts | {"device": hardware.describe(device), "processes": parallel.size()}
 
     return store.stage("networks", f"{s.backbone}-{data.name}", key, build, s.retrain)
@@ -215,9 +203,9 @@ def _features(s: Settings, data: ImageSet, network_folder: Path) -> Path:
 def _inputs(s: Settings) -> tuple[ImageSet, Tensor]:
     """The set and its classes' word vectors, once everything that could stop the run later is checked."""
     device, data = hardware.choose(s.device), prepared.load(s.dataset)
+    hardware.check_graph(s.n_way * (s.n_shot + max(s.n_query, s.train_queries)), s.layers, device)
     for split, sampler in data.samplers.items():
         sampler.check(s.n_way, s.n_shot, s.train_queries if split == "train" else s.n_query)
-    hardware.check_graph(s.n_way * (s.n_shot + max(s.n_query, s.train_queries)), s.layers, device)
     if s.recipe == "paper" and (s.method == "hybrid+" or s.backbone == "conv4+"):
         raise InputError("hybrid+ and conv4+ are built on pretraining: set recipe=fast.")
     names = words.class_vectors(data.classes, s.words)
@@ -232,17 +220,11 @@ def _new_encoder(s: Settings) -> Encoder:
     return Encoder(s.backbone, s.width, s.stride, whitened=s.recipe == "fast")
 
 
-def _new_head(
-    s: Settings, data: ImageSet, view: Features, kind: Callable[[Blueprint], Head] | None = None
-) -> Head:
+def _new_head(s: Settings, data: ImageSet, view: Features, kind: Callable[[Blueprint], Head] | None = None) -> Head:
     sampler = data.samplers["train"]
-    rows = [
-        sampler.rows[start : start + size] for start, size in zip(sampler.starts, sampler.sizes, strict=True)
-    ]
+    rows = [sampler.rows[start : start + size] for start, size in zip(sampler.starts, sampler.sizes, strict=True)]
     centres = torch.stack([view.vectors[members].mean(0) for members in rows])
-    blueprint = Blueprint(
-        view.names[sampler.classes], centres, s.layers, s.variant, s.supplementary, s.options
-    )
+    blueprint = Blueprint(view.names[sampler.classes], centres, s.layers, s.variant, s.supplementary, s.options)
     with seeded(s.seed):
         return (kind or HEADS[s.method])(blueprint).to(view.device)
 

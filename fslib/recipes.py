@@ -97,9 +97,7 @@ def head_training(s: Settings, data: ImageSet, head: Head, features: Features) -
             n_way = min(int(random.choice([2, 5, 5, 5, 10])), len(sampler.classes))
             n_shot = min(int(random.choice([1, 1, 2, 5])), int(sampler.sizes.min()) - n_query)
         indices = range(step * EPISODES_A_STEP, (step + 1) * EPISODES_A_STEP)
-        episodes = sampler.draw(
-            s.seed, indices, n_way, n_shot, n_query, "unbalanced" if step % 2 else "balanced"
-        )
+        episodes = sampler.draw(s.seed, indices, n_way, n_shot, n_query, "unbalanced" if step % 2 else "balanced")
         task = _disturbed(features.task(episodes), head, random, EPISODES_A_STEP)
         return head.loss(task, hardware.send(episodes.query_labels.numpy(), features.device))
 
@@ -132,8 +130,7 @@ def episodic_training(s: Settings, data: ImageSet, encoder: Encoder, head: Head,
             pooled = encoder.pooled(images)
         nodes = encoder.finish(pooled).unflatten(0, rows.shape)  # (B, N, D)
         classes, labels, truth = (
-            hardware.send(x.numpy(), device)
-            for x in (episodes.classes, episodes.support_labels, episodes.query_labels)
+            hardware.send(x.numpy(), device) for x in (episodes.classes, episodes.support_labels, episodes.query_labels)
         )
         task = Task(nodes[:, :supports], labels, nodes[:, supports:], names[classes])
         return head.loss(_disturbed(task, head, random, s.episode_batch), truth)

@@ -116,25 +116,19 @@ class Results:
             experiment=experiment, scores=ids, format=store.FORMAT
         )
         new = _typed(
-            new.assign(settings=[json.dumps(s, sort_keys=True) for s in new["settings"]]).reindex(
-                columns=COLUMNS
-            )
+            new.assign(settings=[json.dumps(s, sort_keys=True) for s in new["settings"]]).reindex(columns=COLUMNS)
         )
         if (new["profile"] == "demo").any():
             check_demo_folder(self.folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / "results.lock"):
             old, known = self._read()
-            replaced = (
-                old[KEY].merge(new[KEY].drop_duplicates(), how="left", indicator=True)["_merge"] == "both"
-            )
+            replaced = old[KEY].merge(new[KEY].drop_duplicates(), how="left", indicator=True)["_merge"] == "both"
             table = pd.concat([old[~replaced.to_numpy()], new])
             for dataset in set(new["dataset"]):
                 self._drop_drawn(file_name(experiment, dataset), "claims")
             # The scores of both tables go first, so whichever table a crash leaves finds its own.
-            kept: dict[str, Any] = {id_: known[id_] for id_ in old["scores"]} | dict(
-                zip(ids, arrays, strict=True)
-            )
+            kept: dict[str, Any] = {id_: known[id_] for id_ in old["scores"]} | dict(zip(ids, arrays, strict=True))
             with store.atomic(self.folder / "scores.npz") as temporary, temporary.open("wb") as file:
                 np.savez_compressed(file, **dict(sorted(kept.items())))
             with store.atomic(self.folder / "results.csv") as temporary:
@@ -193,9 +187,7 @@ class Results:
 
 def check_demo_folder(folder: Path) -> None:
     if folder.resolve().name == "figures":
-        raise InputError(
-            "figures/ holds the measured results, so a demo never writes there. Name another folder."
-        )
+        raise InputError("figures/ holds the measured results, so a demo never writes there. Name another folder.")
 
 
 def _matching(rows: pd.DataFrame, where: dict[str, Any]) -> pd.DataFrame:
@@ -208,6 +200,4 @@ def _matching(rows: pd.DataFrame, where: dict[str, Any]) -> pd.DataFrame:
 def _typed(table: pd.DataFrame) -> pd.DataFrame:
     numbers = {column: pd.to_numeric(table[column].replace("", None)) for column in (*WHOLE, *FRACTIONAL)}
     table = table.drop(columns=list(numbers)).astype(object).fillna("").assign(**numbers)[list(table.columns)]
-    return table.astype(dict.fromkeys(WHOLE, "Int64") | dict.fromkeys(FRACTIONAL, "float64")).round(
-        FRACTIONAL
-    )
+    return table.astype(dict.fromkeys(WHOLE, "Int64") | dict.fromkeys(FRACTIONAL, "float64")).round(FRACTIONAL)

@@ -87,9 +87,7 @@ def record(folder: Path) -> dict[str, Any]:
     return read_record(folder / "stage.json")
 
 
-def stage(
-    kind: str, label: str, key: object, build: Callable[[Path], dict[str, Any]], redo: bool = False
-) -> Path:
+def stage(kind: str, label: str, key: object, build: Callable[[Path], dict[str, Any]], redo: bool = False) -> Path:
     """The folder of a finished stage, built first if it is missing.
 
     `build` fills a work folder and returns facts for the record. The work folder outlives a crash, so
@@ -105,9 +103,7 @@ def stage(
         work.mkdir(exist_ok=True)
         facts = build(work)
         if parallel.is_leader():
-            write_record(
-                work / "stage.json", {"key": key, "commit": commit(), "finished": time.time(), **facts}
-            )
+            write_record(work / "stage.json", {"key": key, "commit": commit(), "finished": time.time(), **facts})
             publish(work, folder)
             for leftover in (*folder.glob("checkpoint.pt"), *folder.glob("*.tmp")):
                 leftover.unlink()

@@ -72,12 +72,8 @@ class Muon(torch.optim.Optimizer):
                 x = (update / (update.norm() + 1e-7)).to(self.dtype)
                 for _ in range(5):  # Newton-Schulz: every singular value goes to about 1
                     gram = x @ x.T
-                    x = torch.addmm(
-                        x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445
-                    )
-                weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(
-                    x.view(weight.shape), alpha=group["lr"]
-                )
+                    x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+                weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(x.view(weight.shape), alpha=group["lr"])
 
 
 def convolution_optimisers(model: nn.Module, precision: str) -> list[torch.optim.Optimizer]:
@@ -147,9 +143,7 @@ def _review(plan: Plan, state: dict[str, Any], loss: float) -> None:
         plan.model.train()
         state["stale"] += 1
         if all(point["accuracy"] > earlier["accuracy"] for earlier in state["history"]):
-            state.update(
-                stale=0, best={name: value.clone() for name, value in plan.model.state_dict().items()}
-            )
+            state.update(stale=0, best={name: value.clone() for name, value in plan.model.state_dict().items()})
     state["history"].append(point)
 
 

@@ -31,25 +31,19 @@ def describe(ids: Sequence[str], names: Mapping[str, str]) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "id": ids,
-            "names": [
-                names.get(id_, name if pd.notna(name) else id_) for id_, name in known["names"].items()
-            ],
+            "names": [names.get(id_, name if pd.notna(name) else id_) for id_, name in known["names"].items()],
             "definition": known["definition"].fillna("").to_numpy(),
         }
     )
 
 
-def class_table(
-    name: str, ids: Sequence[str], parts: Sequence[str], names: Mapping[str, str]
-) -> pd.DataFrame:
+def class_table(name: str, ids: Sequence[str], parts: Sequence[str], names: Mapping[str, str]) -> pd.DataFrame:
     """One row a class, sorted by id, from each image's class and the part of the source that it lay in."""
     places = pd.DataFrame({"id": ids, "part": parts}).drop_duplicates()
     table = describe(sorted(set(ids)), names)
     shared = sorted(set(places["id"][places["id"].duplicated()]))
     if 0 < len(shared) <= len(table) / 2:
-        raise InputError(
-            f"The set is split by class, but more than one split holds {listed(map(repr, shared))}."
-        )
+        raise InputError(f"The set is split by class, but more than one split holds {listed(map(repr, shared))}.")
 
     published = benchmarks().query("dataset == @name").set_index("id")["split"]
     if len(published):

@@ -27,9 +27,7 @@ TORCHVISION = {
 ZENODO_FILES = {
     "mini-imagenet": [f"mini-imagenet-cache-{part}.pkl" for part in ("train", "validation", "test")],
     "tiered-imagenet": [
-        f"tiered-imagenet-{part}_{kind}.pkl"
-        for part in ("train", "val", "test")
-        for kind in ("images_png", "labels")
+        f"tiered-imagenet-{part}_{kind}.pkl" for part in ("train", "val", "test") for kind in ("images_png", "labels")
     ],
 }
 KNOWN = (*ZENODO_FILES, *TORCHVISION)
@@ -56,13 +54,9 @@ def _explained(download: Callable[[], Any], what: str, folder: Path) -> Any:
     try:
         return download()
     except (OSError, ValueError, RuntimeError) as error:
-        unreachable = isinstance(error, requests.ConnectionError | requests.Timeout) or "urlopen" in str(
-            error
-        )
+        unreachable = isinstance(error, requests.ConnectionError | requests.Timeout) or "urlopen" in str(error)
         cause = "the server can't be reached. Is there a network?" if unreachable else str(error)
-        raise InputError(
-            f"Can't download {what}: {cause}\nA copy fetched by hand goes into {folder}"
-        ) from error
+        raise InputError(f"Can't download {what}: {cause}\nA copy fetched by hand goes into {folder}") from error
 
 
 def _from_zenodo(path: Path) -> None:
@@ -89,9 +83,7 @@ def _from_torchvision(kind: str, folder: Path) -> readers.Source:
     source = readers.Source(f"torchvision {kind}")
     for part in ("train", "test"):
         choice = {"split": part} if kind == "SVHN" else {"train": part == "train"}
-        data = _explained(
-            partial(getattr(torchvision.datasets, kind), folder, download=True, **choice), kind, folder
-        )
+        data = _explained(partial(getattr(torchvision.datasets, kind), folder, download=True, **choice), kind, folder)
         if kind == "SVHN":
             source.add(part, [str(label) for label in data.labels], data.data.transpose(0, 2, 3, 1))
         else:

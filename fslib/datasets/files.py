@@ -72,9 +72,7 @@ class _DataUnpickler(pickle.Unpickler):
             "numpy.core.numeric",
         )
         if name not in (NUMPY_PARTS if from_numpy else CONTAINERS.get(package, ())):
-            raise pickle.UnpicklingError(
-                f"it refers to {module}.{name}, and only arrays and containers are loaded"
-            )
+            raise pickle.UnpicklingError(f"it refers to {module}.{name}, and only arrays and containers are loaded")
         return super().find_class(module.replace("numpy.core", "numpy._core"), name)
 
 
@@ -93,6 +91,4 @@ def as_text(value: object) -> str:
 
 
 def _text_keys(value: Any) -> Any:
-    return (
-        {as_text(key): _text_keys(item) for key, item in value.items()} if isinstance(value, dict) else value
-    )
+    return {as_text(key): _text_keys(item) for key, item in value.items()} if isinstance(value, dict) else value

@@ -40,9 +40,7 @@ def is_stray(name: str) -> bool:
 
 def subfolders(folder: Path) -> list[Path]:
     if not folder.is_dir():
-        raise InputError(
-            f"{folder} is not a folder." if folder.exists() else f"The folder {folder} does not exist."
-        )
+        raise InputError(f"{folder} is not a folder." if folder.exists() else f"The folder {folder} does not exist.")
     return sorted(Path(entry) for entry in os.scandir(folder) if entry.is_dir() and not is_stray(entry.name))
 
 
@@ -59,9 +57,7 @@ def decode(picture: Picture, size: int) -> np.ndarray:
         return _square(Image.fromarray(picture), size)
     with Image.open(io.BytesIO(picture) if isinstance(picture, bytes) else picture) as image:
         if Image.MAX_IMAGE_PIXELS and image.width * image.height > Image.MAX_IMAGE_PIXELS:
-            raise ValueError(
-                f"{image.width}x{image.height} is past the limit of {Image.MAX_IMAGE_PIXELS} pixels"
-            )
+            raise ValueError(f"{image.width}x{image.height} is past the limit of {Image.MAX_IMAGE_PIXELS} pixels")
         return _square(ImageOps.exif_transpose(image), size)
 
 
@@ -84,9 +80,7 @@ def decode_all(pictures: Iterable[Picture], size: int) -> Iterator[np.ndarray]:
             return f"{picture if isinstance(picture, Path) else f'image number {number}'}: {error}"
 
     failures, numbered = [], enumerate(pictures)
-    warnings.filterwarnings(
-        "ignore", category=Image.DecompressionBombWarning
-    )  # `decode` refuses these itself
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `decode` refuses these itself
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         while chunk := list(islice(numbered, 256)):
             for outcome in pool.map(attempt, chunk):
@@ -95,6 +89,4 @@ def decode_all(pictures: Iterable[Picture], size: int) -> Iterator[np.ndarray]:
                 elif not failures:
                     yield outcome
     if failures:
-        raise InputError(
-            "\n  ".join([f"Can't read {len(failures)} of the images. Mend or remove:", *failures])
-        )
+        raise InputError("\n  ".join([f"Can't read {len(failures)} of the images. Mend or remove:", *failures]))

@@ -42,9 +42,7 @@ class ImageSet:
     @cached_property
     def samplers(self) -> dict[str, Sampler]:
         """An episode sampler for each split."""
-        ids = {
-            split: self.classes["id"][self.classes["split"] == split].to_dict() for split in classes.SPLITS
-        }
+        ids = {split: self.classes["id"][self.classes["split"] == split].to_dict() for split in classes.SPLITS}
         return {split: Sampler(self.labels, ids[split], f"The {split} split of {self.name}") for split in ids}
 
 
@@ -54,9 +52,7 @@ def load(dataset: str | Path) -> ImageSet:
     if dataset in BUNDLED_SETS:
         archive = classes.BUNDLED / f"{dataset}.npz"
         key = [REVISION, store.digest(archive.read_bytes())]
-        return _open(
-            store.stage("sources", dataset, key, lambda work: _write(*_bundled(archive), dataset, work))
-        )
+        return _open(store.stage("sources", dataset, key, lambda work: _write(*_bundled(archive), dataset, work)))
     if _is_name(dataset) and _is_prepared(store.home() / "sets" / dataset):
         return _open(store.home() / "sets" / dataset)
     if dataset in downloads.KNOWN:
@@ -84,9 +80,7 @@ def prepare(
     once the new one is whole.
     """
     if name is not None and (not _is_name(name) or name in BUNDLED_SETS):
-        raise InputError(
-            f"{name!r} can't name a set. Use letters, digits, - and _, and no bundled set's name."
-        )
+        raise InputError(f"{name!r} can't name a set. Use letters, digits, - and _, and no bundled set's name.")
     if size is not None and not 16 <= size <= 512:
         raise InputError(f"size must lie between 16 and 512 pixels, not {size}.")
     target = None if out is None else Path(out).expanduser().resolve()
@@ -152,9 +146,7 @@ def _folder(text: str) -> Path:
 def _fingerprint(folder: Path) -> str:
     """Changes whenever a file that a reader would use does."""
     others = [path for inner in (folder, *images.subfolders(folder)) for path in inner.iterdir()]
-    tables = [
-        path for path in others if path.suffix in (".csv", ".pkl", ".pickle", ".npz", "") and path.is_file()
-    ]
+    tables = [path for path in others if path.suffix in (".csv", ".pkl", ".pickle", ".npz", "") and path.is_file()]
     files = {
         *map(Path, images.image_files(folder)),
         *(path for path in tables if not images.is_stray(path.name)),
@@ -181,13 +173,9 @@ def _write(source: readers.Source, size: int, name: str, work: Path) -> dict[str
         digest = hashlib.sha256(labels.tobytes() + parts.tobytes() + "".join(table["split"]).encode())
         with (work / "images.npy").open("wb") as file:
             shape = (len(labels), size, size, 3)
-            np.lib.format.write_array_header_1_0(
-                file, {"descr": "|u1", "fortran_order": False, "shape": shape}
-            )
+            np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})
             start = file.tell()
-            for image in progress(
-                images.decode_all(source.pictures(), size), f"preparing {name}", len(labels)
-            ):
+            for image in progress(images.decode_all(source.pictures(), size), f"preparing {name}", len(labels)):
                 file.write(image.data)
                 digest.update(image.data)
             if (count := (file.tell() - start) // (size * size * 3)) != len(labels):

@@ -39,23 +39,16 @@ class Source:
 
 def _by_part(folder: Path, pattern: str) -> dict[str, Path]:
     """The entries whose names match, by the part that stands in place of `{}`."""
-    matches = {
-        path: re.fullmatch(pattern.format(f"({'|'.join(PARTS)})"), path.name, re.I)
-        for path in folder.iterdir()
-    }
+    matches = {path: re.fullmatch(pattern.format(f"({'|'.join(PARTS)})"), path.name, re.I) for path in folder.iterdir()}
     found = {PARTS[match[1].lower()]: path for path, match in matches.items() if match}
     return {part: found[part] for part in dict.fromkeys(PARTS.values()) if part in found}
 
 
 def class_files(folder: Path) -> dict[str, list[str]]:
     """The image files of each class folder."""
-    files = {
-        path.name: image_files(path) for path in subfolders(folder) if path.name.lower() not in UNLABELLED
-    }
+    files = {path.name: image_files(path) for path in subfolders(folder) if path.name.lower() not in UNLABELLED}
     if not files:
-        raise InputError(
-            f"{folder} has no class folders. Put each class's images in a folder named after it."
-        )
+        raise InputError(f"{folder} has no class folders. Put each class's images in a folder named after it.")
     if empty := [str(folder / name) for name in files if not files[name]]:
         raise InputError(f"Each class needs at least 1 image, but there is none in {listed(empty)}.")
     return files
@@ -69,9 +62,7 @@ def given_names(folder: Path) -> dict[str, str]:
 
 def class_folders(folder: Path) -> Source:
     """`<class>/*.jpg`, with or without train, val and test above."""
-    parts = {
-        part: path for part, path in _by_part(folder, "{}").items() if path.is_dir() and subfolders(path)
-    }
+    parts = {part: path for part, path in _by_part(folder, "{}").items() if path.is_dir() and subfolders(path)}
     source = Source("class folders")
     for part, path in (parts or {"": folder}).items():
         for id_, files in class_files(path).items():
@@ -114,9 +105,7 @@ def ren_pickles(folder: Path) -> Source | None:
 def metaoptnet_pickles(folder: Path) -> Source | None:
     """MetaOptNet's pickles. Its `train_phase_val` and `train_phase_test` hold training classes, and stay out."""
     source = Source("MetaOptNet pickles")
-    for part, path in _by_part(
-        folder, r"miniImageNet_category_split_(?:train_phase_(?=train))?{}\.pickle"
-    ).items():
+    for part, path in _by_part(folder, r"miniImageNet_category_split_(?:train_phase_(?=train))?{}\.pickle").items():
         images, labels, numbers = _fields(path, "data", "labels", "catname2label")
         ids = {number: id_ for id_, number in numbers.items()}
         source.add(part, [ids[label] for label in labels], images)
@@ -135,17 +124,13 @@ def tiered_archives(folder: Path) -> Source | None:
             classes = [ids.get(as_text(name), as_text(name)) for name in names]
             source.add(part, [classes[label] for label in labels], _tiered_images(path))
         else:  # bare numbers say nothing of the classes' names
-            source.add(
-                part, [f"{part}_{label}" for label in _fields(path, "labels")[0]], _tiered_images(path)
-            )
+            source.add(part, [f"{part}_{label}" for label in _fields(path, "labels")[0]], _tiered_images(path))
     return source if source.ids else None
 
 
 def _tiered_images(labels: Path) -> Iterator[Picture]:
     """One split's images, loaded only when their turn comes."""
-    pngs, array = (
-        labels.with_name(labels.name.replace("labels.pkl", end)) for end in ("images_png.pkl", "images.npz")
-    )
+    pngs, array = (labels.with_name(labels.name.replace("labels.pkl", end)) for end in ("images_png.pkl", "images.npz"))
     if pngs.exists():
         yield from map(bytes, read_pickle(pngs))
     elif array.exists():

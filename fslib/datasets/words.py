@@ -21,9 +21,7 @@ EMPTY_WORDS = re.compile(
     r".|\d+|an|the|of|or|and|in|on|at|to|by|as|for|from|with|that|which|is|are|be|its|it|any|having|used|usually|"
     r"especially|various|class|cls|category|label|group|type|folder|dir|img|image|id|no|other|unknown|misc|untitled"
 )
-ADVICE = (
-    "Give their folders English names, or put a names.csv with the header id,name beside the class folders"
-)
+ADVICE = "Give their folders English names, or put a names.csv with the header id,name beside the class folders"
 
 
 def candidates(name: str) -> list[list[list[str]]]:
@@ -40,9 +38,7 @@ def all_words(texts: list[str]) -> set[str]:
 
 
 def known_words(name: str, vectors: Mapping[str, np.ndarray]) -> list[str]:
-    words = [
-        word for whole, pieces in candidates(name) for word in (whole if whole[0] in vectors else pieces)
-    ]
+    words = [word for whole, pieces in candidates(name) for word in (whole if whole[0] in vectors else pieces)]
     return [word for word in words if word in vectors and not EMPTY_WORDS.fullmatch(word)]
 
 
@@ -55,9 +51,7 @@ def resolve(classes: pd.DataFrame, words: str = "glove") -> tuple[pd.DataFrame, 
     rows, matrix = [], np.zeros((len(classes), width), np.float32)
     for row, (names, definition) in enumerate(zip(classes["names"], classes["definition"], strict=True)):
         readings = {"name": names.split(","), "definition": [definition]}
-        found = {
-            how: [w for text in texts if (w := known_words(text, vectors))] for how, texts in readings.items()
-        }
+        found = {how: [w for text in texts if (w := known_words(text, vectors))] for how, texts in readings.items()}
         source = next((how for how in found if found[how]), "none")
         if groups := found.get(source, []):
             mean = np.mean([np.mean([vectors[word] for word in group], 0) for group in groups], 0)
@@ -107,9 +101,7 @@ def _read(path: Path, modified: int, wanted: frozenset[str]) -> tuple[dict[str, 
                 word, *values = line.strip().rsplit(maxsplit=width)
                 vectors[word] = np.array(values, np.float32).reshape(width)
     except ValueError as error:
-        raise InputError(
-            f"{path} is not UTF-8 text with a word and its numbers on each line: {error}"
-        ) from error
+        raise InputError(f"{path} is not UTF-8 text with a word and its numbers on each line: {error}") from error
     if not vectors:
         raise InputError(f"{path} has a vector for none of the class names' words.")
     return vectors, width
@@ -120,8 +112,6 @@ def _lines(path: Path) -> Iterator[str]:
         file: Path | zipfile.Path = path
         if zipfile.is_zipfile(path):
             archive = stack.enter_context(zipfile.ZipFile(path))
-            members = sorted(
-                archive.namelist(), key=lambda name: ("__MACOSX" in name, f".{WIDTH}d." not in name)
-            )
+            members = sorted(archive.namelist(), key=lambda name: ("__MACOSX" in name, f".{WIDTH}d." not in name))
             file = zipfile.Path(archive, members[0])
         yield from stack.enter_context(file.open("r", encoding="utf-8-sig"))

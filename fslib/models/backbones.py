@@ -50,9 +50,7 @@ class ResidualBlock(nn.Module):
         ):
             layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
         self.body = nn.Sequential(*layers[:-1])
-        self.shortcut = nn.Sequential(
-            nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)
-        )
+        self.shortcut = nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
         return F.max_pool2d(self.body(x) + self.shortcut(x), 2, ceil_mode=True).relu()

@@ -53,11 +53,7 @@ class GNN(Head):
         for layer, update in enumerate(self.updates):
             message = self.adjacency(layer, nodes, supports).softmax(-1) @ nodes[:, :supports]
             nodes = unit(nodes + update(torch.cat([nodes, message], -1)))
-        return (
-            (self.adjacency(2, nodes, supports)[:, supports:].softmax(-1) @ task.onehot)
-            .clamp(min=1e-30)
-            .log()
-        )
+        return (self.adjacency(2, nodes, supports)[:, supports:].softmax(-1) @ task.onehot).clamp(min=1e-30).log()
 
 
 class AM3(Head):

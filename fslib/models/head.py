@@ -22,9 +22,7 @@ class Task:
     @property
     def onehot(self) -> Tensor:
         """(B, S, n)"""
-        return (
-            self.labels[..., None] == torch.arange(self.names.shape[1], device=self.labels.device)
-        ).float()
+        return (self.labels[..., None] == torch.arange(self.names.shape[1], device=self.labels.device)).float()
 
     def class_means(self, values: Tensor) -> Tensor:
         """(B, S, any) -> (B, n, any)"""

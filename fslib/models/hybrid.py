@@ -24,12 +24,8 @@ class Trace:
 def balanced_bce(logits: Tensor, same: Tensor) -> Tensor:
     """Binary cross-entropy in which same-class pairs and other pairs weigh half each, episode by episode."""
     positive = same.float()
-    weight = sum(
-        pairs / (2 * pairs.sum((1, 2), keepdim=True).clamp(min=1)) for pairs in (positive, 1 - positive)
-    )
-    return (F.binary_cross_entropy_with_logits(logits, positive, reduction="none") * weight).sum() / len(
-        logits
-    )
+    weight = sum(pairs / (2 * pairs.sum((1, 2), keepdim=True).clamp(min=1)) for pairs in (positive, 1 - positive))
+    return (F.binary_cross_entropy_with_logits(logits, positive, reduction="none") * weight).sum() / len(logits)
 
 
 class Hybrid(Head):
@@ -56,12 +52,8 @@ class Hybrid(Head):
             semantic, visual = self.semantics(task)
             named = self.g(semantic + task.onehot @ task.noise if task.noise is not None else semantic)
             shots = task.onehot @ task.onehot.sum(1)[..., None]  # (B, S, 1): a name counts as one image
-            support = unit(
-                support + (named + self.correction(torch.cat([named, support], -1))) / shots
-            )  # eq. 10
-        return Trace(
-            edges, edge_logits, self.edge_score(support, query), visual
-        )  # eq. 11, before its sigmoid
+            support = unit(support + (named + self.correction(torch.cat([named, support], -1))) / shots)  # eq. 10
+        return Trace(edges, edge_logits, self.edge_score(support, query), visual)  # eq. 11, before its sigmoid
 
     def forward(self, task: Task) -> Tensor:
         """Eq. 12: each support votes for its class with the weight of its edge to the query."""

@@ -79,9 +79,7 @@ class HybridPlus(Head):
         imagined, seen = self.imagination(task.names), unit(task.class_means(task.support))
         match = seen @ imagined.mT  # (B, n, n)
         evidence = (match.diagonal(dim1=1, dim2=2) - match.mean(2)).sum(1)[:, None, None]
-        return (
-            imagined * self.name_weight.exp() * (10 * self.trust_slope * evidence + self.trust_bias).sigmoid()
-        )
+        return imagined * self.name_weight.exp() * (10 * self.trust_slope * evidence + self.trust_bias).sigmoid()
 
     def forward(self, task: Task) -> Tensor:
         nodes = torch.cat([task.support, task.query], 1)
@@ -89,9 +87,7 @@ class HybridPlus(Head):
         nodes = unit(nodes - shift)
         myself = torch.eye(nodes.shape[1], device=nodes.device) * 1e4
         edges = (self.log_sharpness.exp() * nodes @ nodes.mT - myself).softmax(-1)
-        crowd = task.query.shape[1] / (
-            task.query.shape[1] + 3 * task.names.shape[1]
-        )  # few queries, poor neighbours
+        crowd = task.query.shape[1] / (task.query.shape[1] + 3 * task.names.shape[1])  # few queries, poor neighbours
         nodes = unit(nodes + self.smoothing * crowd * edges @ nodes)
         support, query = nodes.split([task.support.shape[1], task.query.shape[1]], 1)
 

@@ -51,9 +51,7 @@ class Propagation(nn.Module):
         # In the first layer every query hears the same mean of the supports, so that layer starts deaf.
         self.layers = nn.ModuleList(Layer(width, mix=float(index > 0)) for index in range(layers))
 
-    def forward(
-        self, support: Tensor, labels: Tensor, query: Tensor
-    ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+    def forward(self, support: Tensor, labels: Tensor, query: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:
         """The last nodes (B, N, D), the edges E^0 .. E^L, and the logits of E^1 .. E^L."""
         nodes, edges = torch.cat([support, query], 1), [initial_edges(labels, query.shape[1])]
         is_support = torch.arange(nodes.shape[1], device=nodes.device) < labels.shape[1]

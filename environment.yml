@@ -1,0 +1,30 @@
+# conda env create -f environment.yml && conda activate fslib && fslib run
+name: fslib
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - filelock>=3.12
+  - ipykernel>=6.29
+  - jupyterlab>=4.2
+  - matplotlib-base>=3.9
+  - nbconvert-core>=7.16
+  - numpy>=2.0
+  - pandas>=2.2
+  - papermill>=2.6
+  - pillow>=10.4
+  - platformdirs>=4.2
+  - pooch>=1.8
+  - psutil>=5.9
+  - pydantic>=2.8
+  - pytorch>=2.6
+  - requests>=2.31
+  - safetensors>=0.4
+  - scipy>=1.13
+  - seaborn-base>=0.13
+  - torchvision>=0.21
+  - tqdm>=4.66
+  - pip
+  - pip:
+      - --editable .

@@ -1,0 +1,92 @@
+import os
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings as hypothesis_settings
+from PIL import Image
+
+import fslib
+from fslib.results import Score
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis_settings.load_profile("seeded")
+os.environ["OMP_NUM_THREADS"] = "1"  # the tests run side by side
+torch.set_num_threads(1)
+
+NAMES = "ant bear cat dog eagle fox goat horse iguana jaguar koala lion mouse newt owl pig".split()  # noqa: SIM905
+TINY = {
+    "width": 8,
+    "image_size": 16,
+    "epochs": 2,
+    "batch_size": 16,
+    "head_steps": 4,
+    "train_episodes": 8,
+    "episodes": 12,
+    "val_episodes": 6,
+    "precision": "float32",
+    "device": "cpu",
+}
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Every test has an empty store of its own."""
+    monkeypatch.setenv("FSLIB_HOME", str(tmp_path / "store"))
+    return tmp_path / "store"
+
+
+def write_classes(folder, names=NAMES, count=8, signal=1.0, seed=0):
+    """Class folders of noisy 16-pixel images. Each class has a pattern of its own, as strong as `signal`."""
+    random = np.random.default_rng(seed)
+    for name in names:
+        (folder / name).mkdir(parents=True)
+        pattern = np.random.default_rng(list(name.encode())).uniform(-90, 90, (4, 4, 3)).repeat(4, 0).repeat(4, 1)
+        for number in range(count):
+            pixels = 128 + signal * pattern + random.normal(0, 25, pattern.shape)
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / name / f"{number}.png")
+    return folder
+
+
+@pytest.fixture(name="write_classes")
+def write_classes_fixture():
+    return write_classes
+
+
+@pytest.fixture(scope="session")
+def animals(tmp_path_factory):
+    """A prepared set of 16 easy classes."""
+    root = tmp_path_factory.mktemp("animals")
+    return fslib.prepare(write_classes(root / "animals"), out=root / "prepared", size=16).folder
+
+
+@pytest.fixture
+def tiny(animals, tmp_path):
+    return fslib.settings("demo", dataset=animals, out=tmp_path / "out", **TINY)
+
+
+@pytest.fixture
+def flags(animals):
+    """The tiny settings, with any changes, as command-line flags."""
+
+    def make(**changes):
+        return [
+            text for name, value in ({"dataset": animals} | TINY | changes).items() for text in ("-p", name, str(value))
+        ]
+
+    return make
+
+
+@pytest.fixture
+def score():
+    """Makes a stored evaluation from per-episode accuracies."""
+
+    def make(scores, **changes):
+        scores = np.array(scores, float)
+        row = {"dataset": "mini-imagenet", "split": "test", "image_size": 48, "backbone": "conv4", "recipe": "fast"}
+        row |= {"pretraining": "base-classes", "method": "hybrid", "variant": "full", "layers": 3, "seed": 0}
+        row |= {"n_way": 5, "n_shot": 1, "n_query": 15, "protocol": "balanced", "episodes": len(scores)}
+        row |= {"accuracy": scores.mean(), "ci95": 1.0, "train_seconds": 1.0, "device": "cpu", "profile": "laptop"}
+        return Score(row | {"commit": "0123", "settings": {}} | changes, scores)
+
+    return make

@@ -1,0 +1,61 @@
+"""Downloads, from a server of the test's own on loopback."""
+
+import hashlib
+import json
+import pickle
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import numpy as np
+import pytest
+
+from fslib import InputError, prepare
+from fslib.datasets import downloads
+from fslib.datasets.classes import benchmarks
+
+VALIDATION = "mini-imagenet-cache-validation.pkl"
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    (folder := tmp_path / "served").mkdir()
+    server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder))
+    address, entries = f"http://127.0.0.1:{server.server_port}", []
+    for name, split in zip(downloads.ZENODO_FILES["mini-imagenet"], ("train", "val", "test"), strict=True):
+        ids = benchmarks().query("dataset == 'mini-imagenet' and split == @split")["id"]
+        images = np.full((len(ids), 16, 16, 3), len(split), np.uint8)
+        content = pickle.dumps({"image_data": images, "class_dict": {id_: [row] for row, id_ in enumerate(ids)}})
+        (folder / name).write_bytes(content)
+        checksum = f"md5:{hashlib.md5(content).hexdigest()}"
+        entries.append({"key": name, "checksum": checksum, "links": {"self": f"{address}/{name}"}})
+    (folder / "record.json").write_text(json.dumps({"files": entries}))
+    monkeypatch.setattr(downloads, "ZENODO_RECORD", f"{address}/record.json")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+def test_a_known_set_is_downloaded_once(server, tmp_path, capsys):
+    data = prepare("mini-imagenet")
+    assert data.images.shape == (100, 84, 84, 3) and set(data.images[data.rows("val")].flat) == {3}
+    assert "100%" in capsys.readouterr().err
+    (tmp_path / "served" / "record.json").unlink()
+    assert prepare("mini-imagenet").digest == data.digest
+
+
+@pytest.mark.parametrize(("content", "message"), [(b"other bytes", "checksum"), (b"<html>quota", "an HTML page")])
+def test_a_wrong_download_is_not_kept(server, tmp_path, home, content, message):
+    (tmp_path / "served" / VALIDATION).write_bytes(content)
+    with pytest.raises(InputError, match=f"(?s){VALIDATION}.*{message}.*by hand goes into .*downloads"):
+        prepare("mini-imagenet")
+    assert [path.name for path in home.rglob("*.pkl*")] == ["mini-imagenet-cache-train.pkl"]
+
+
+def test_no_network_says_where_a_copy_goes(server):
+    server.shutdown()
+    server.server_close()
+    with pytest.raises(InputError, match="(?s)can't be reached.*by hand goes into .*mini-imagenet"):
+        prepare("mini-imagenet")

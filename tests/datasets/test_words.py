@@ -1,0 +1,104 @@
+import zipfile
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fslib import InputError, load
+from fslib.datasets.classes import benchmarks, describe
+from fslib.datasets.words import class_vectors, resolve
+
+
+def resolved(*ids, words="glove"):
+    return resolve(describe(list(ids), {}), str(words))
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("three-toed sloth", "three + toed + sloth"),
+        ("potter's wheel", "potter + wheel"),
+        ("potter’s wheel", "potter + wheel"),
+        ("iPod", "ipod"),
+        ("sweet_pepper", "sweet + pepper"),
+        ("car_(sedan)", "car + sedan"),
+        ("001.Black_footed_Albatross", "black + footed + albatross"),
+        ("GoldenRetriever", "golden + retriever"),
+        ("n02099601", "golden + retriever"),
+        ("Café", "cafe"),
+        ("train", "train"),
+        ("cat, kitten", "cat | kitten"),
+    ],
+)
+def test_names_resolve_to_words(name, words):
+    table, vectors = resolved(name)
+    assert table["words"][0].replace("three-toed", "three + toed") == words and table["source"][0] == "name"
+    assert np.linalg.norm(vectors[0]) == pytest.approx(1)
+
+
+def test_every_benchmark_and_emoji_class_has_a_vector():
+    table, _ = resolve(benchmarks())
+    assert set(table["source"]) == {"name", "definition"}
+    assert table.query("names == 'komondor'")["words"].str.contains("hungarian.*dog").all()
+    assert set(resolve(load("emoji").classes)[0]["source"]) == {"name"}
+
+
+@pytest.mark.parametrize("name", ["class_7", "猫", "0042", "Category B", "n99999999"])
+def test_a_class_with_no_known_word_stops_training(name):
+    with pytest.raises(InputError, match=f"'{name}'.*names.csv"):
+        class_vectors(describe(["cat", name], {}))
+
+
+def test_related_words_are_near():
+    cat, dog, truck = resolved("cat", "dog", "truck")[1]
+    assert cat @ dog == pytest.approx(0.88, abs=0.01) and cat @ truck < 0.5
+
+
+@given(st.text(max_size=30))
+def test_any_name_gives_a_unit_vector_or_says_that_it_has_none(name):
+    table, vectors = resolved(name)
+    assert np.linalg.norm(vectors[0]) == pytest.approx(table["source"][0] != "none", abs=1e-5)
+
+
+@given(st.lists(st.sampled_from(["red", "fox", "polar", "bear", "sea"]), min_size=1, max_size=3), st.data())
+def test_spelling_styles_agree(words, data):
+    joint, case = (
+        data.draw(st.sampled_from([" ", "_", "-", ".", "  "])),
+        data.draw(st.sampled_from([str.upper, str.title])),
+    )
+    _, vectors = resolved(" ".join(words), "12." + joint.join(map(case, words)))
+    assert vectors[0] == pytest.approx(vectors[1], abs=1e-6)
+
+
+GLOVE = "the 1 1\ncat 3 4\ncat . food 9 9\ndog 0 2\n"
+
+
+@pytest.mark.parametrize(
+    "text", [GLOVE, "4 2\n" + GLOVE.replace("\n", " \n"), "\ufeff" + GLOVE.replace("\n", "\r\n") + "\r\n"]
+)
+def test_a_file_of_vectors_can_be_named(tmp_path, text):
+    (tmp_path / "vectors.txt").write_bytes(text.encode())
+    assert resolved("cat", "dog", words=tmp_path / "vectors.txt")[1] == pytest.approx(np.array([[0.6, 0.8], [0, 1]]))
+
+
+def test_a_zip_gives_its_100_wide_vectors(tmp_path):
+    with zipfile.ZipFile(tmp_path / "glove.zip", "w") as archive:
+        for width in (50, 100, 300):
+            archive.writestr(f"glove.6B.{width}d.txt", "cat" + " 1" * width)
+    assert resolved("cat", words=tmp_path / "glove.zip")[1] == pytest.approx(np.full((1, 100), 0.1))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"<!DOCTYPE html>", "HTML page"),
+        (b"cat 1 x", "a word and its numbers"),
+        (b"", "none of"),
+        (b"\xff\xfe", "UTF-8"),
+    ],
+)
+def test_a_bad_file_of_vectors_is_explained(tmp_path, content, message):
+    (tmp_path / "vectors.txt").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        resolved("cat", words=tmp_path / "vectors.txt")
