@@ -6,9 +6,11 @@ from fslib.errors import InputError
 from fslib.models.head import Head, Task
 from fslib.notebook import notebook_settings
 from fslib.pipeline import evaluate, measure, search, train
+from fslib.predict import Classifier
 from fslib.results import Results
 
 __all__ = [
+    "Classifier",
     "Head",
     "InputError",
     "Results",

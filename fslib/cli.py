@@ -3,11 +3,12 @@
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import fslib
-from fslib import pipeline
+from fslib import pipeline, predict
 from fslib.config import PROFILES
 
 
@@ -37,6 +38,15 @@ def _train(arguments: argparse.Namespace) -> None:
     print(pipeline.train_together(s) if "WORLD_SIZE" in os.environ else fslib.train(s).folder)
 
 
+def _predict(arguments: argparse.Namespace) -> None:
+    warnings.formatwarning = lambda message, *_: f"fslib: warning: {message}\n"  # type: ignore[assignment]
+    out = Path(arguments.out).expanduser() if arguments.out else None
+    if out and out.is_dir():
+        raise fslib.InputError(f"--out names a CSV file, but {out} is a folder.")
+    classifier = fslib.Classifier(arguments.model, arguments.inductive, arguments.device)
+    predict.write_predictions(predict.classify_folder(classifier, arguments.support, arguments.query), out)
+
+
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser("fslib", description="Graph networks for images with few labels.")
     commands = top.add_subparsers(required=True, metavar="COMMAND")
@@ -61,6 +71,15 @@ def parser() -> argparse.ArgumentParser:
     prepare.add_argument("--out", metavar="DIR", help="default: the store")
     prepare.add_argument("--size", type=int, help="pixels a side (default: 84, or a known set's own)")
     prepare.set_defaults(action=_prepare)
+
+    label = commands.add_parser("predict", help="label images from a few examples of each class")
+    label.add_argument("--support", required=True, metavar="DIR", help="one folder of examples for each class")
+    label.add_argument("--query", required=True, metavar="DIR", help="the images to label, at any depth")
+    label.add_argument("--model", default="conv4", metavar="NAME_OR_RUN", help="conv4, dinov2-small or a finished run")
+    label.add_argument("--out", metavar="CSV", help="default: standard output")
+    label.add_argument("--inductive", action="store_true", help="judge each image without looking at the others")
+    label.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
+    label.set_defaults(action=_predict)
     return top
 
 

@@ -15,7 +15,7 @@ from pydantic import (
 
 from fslib.errors import InputError, unknown
 
-Backbone = Literal["conv4", "conv4+", "resnet12"]
+Backbone = Literal["conv4", "conv4+", "resnet12", "dinov2-small"]
 Method = Literal["hybrid", "hybrid+", "prototype", "matching", "gnn", "tpn", "am3", "alpha-tim"]
 Variant = Literal["image", "label", "label+visual", "label+supplementary", "full", "wrong-names"]
 
@@ -79,6 +79,11 @@ class Settings(BaseModel):
     backbones: Annotated[tuple[Backbone, ...], Listed, Field(min_length=1)] = ("conv4", "conv4+", "resnet12")
     max_layers: Annotated[NonNegativeInt, Field(le=16)] = 5
     paper_shots: Annotated[tuple[PositiveInt, ...], Listed] = (1, 5)
+    # your own images
+    support: Text | None = None
+    query: Text | None = None
+    model: Text = "conv4"
+    inductive: bool = False
 
     _chosen: dict[str, Any] = {}
 
@@ -116,8 +121,9 @@ PROFILES: dict[str, dict[str, Any]] = {
         "epochs": 12,
         "train_episodes": 45_000,
         "episode_batch": 2,
-        "head_steps": 300,
+        "head_steps": 200,
         "episodes": 2000,
+        "val_episodes": 400,
         "paper_shots": [1],
     },
     "paper": {},
@@ -139,8 +145,9 @@ ADJUSTMENTS: dict[tuple[str, str], dict[str, Any]] = {
         "crop_size": 48,
         "views": 4,
         "width": 32,
-        "epochs": 20,
+        "epochs": 16,
     },
+    **{(profile, "dinov2-small"): {"image_size": 112} for profile in PROFILES},
     ("laptop", "paper"): {"train_queries": 5},
     ("paper", "conv4+"): {"views": 4},
     ("laptop", "cifar-fs"): CIFAR,

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fslib import augment, hardware
 from fslib.config import Settings
 from fslib.datasets.prepared import ImageSet
-from fslib.models.encoder import Encoder
+from fslib.models.encoder import Encoder, ExternalEncoder
 from fslib.progress import progress
 
 VIEWS = [
@@ -18,8 +18,8 @@ VIEWS = [
     (1.0, True),
     (1.25, False),
 ]  # (size as a multiple of image_size, mirrored)
-WHITENING_IMAGES = 10_000
-WHITENING_POWER = 0.25  # 0.5 would whiten in full
+WHITENING_IMAGES = 15_000
+COMPONENTS = 640  # the most that are whitened
 
 
 def _pooled(s: Settings, encoder: Encoder, images: np.ndarray, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
@@ -45,23 +45,39 @@ def extract(s: Settings, encoder: Encoder, images: np.ndarray, rows: np.ndarray 
     return vectors
 
 
+def _power(covariance: Tensor, exponent: float, floor: float) -> Tensor:
+    """A covariance matrix to a power, with `floor` times its mean variance added to every variance."""
+    variances, axes = torch.linalg.eigh(covariance)
+    return axes * (variances.clamp(min=0) + floor * variances.mean() + 1e-12) ** exponent @ axes.T
+
+
+def _main_axes(x: Tensor, count: int) -> Tensor:
+    return torch.linalg.eigh((x.T @ x).double()).eigenvectors[:, -count:]
+
+
 @torch.no_grad()
 def fit_whitening(s: Settings, encoder: Encoder, data: ImageSet) -> None:
-    """Centre the pooled features, keep their main components, and damp what varies within training classes."""
+    """Fit the encoder's last map on images of the training classes."""
     rows = np.sort(np.random.default_rng(0).permutation(data.rows("train"))[:WHITENING_IMAGES])
     x = torch.cat([pooled for _, pooled in _pooled(s, encoder, data.images, rows)]).cpu()
     mean = x.mean(0)
-    # Each part of the pooling gets the same total variance. A dead channel stays at zero.
-    parts = (x - mean).split(encoder.parts, 1)
-    scale = torch.cat([(part.square().sum(1).mean() + 1e-8).rsqrt().expand(part.shape[1]) for part in parts])
-    x = (x - mean) * scale
-    components = torch.linalg.eigh((x.T @ x).double()).eigenvectors[:, -encoder.width :].float()
-    x = x @ components
+    x -= mean
+    external = isinstance(encoder, ExternalEncoder)
+    matrix = torch.eye(encoder.width) if external else _whitening(x, torch.from_numpy(data.labels[rows]), encoder)
+    encoder.last.load_state_dict({"weight": matrix.T, "bias": -mean.to(matrix.dtype) @ matrix})
 
-    _, labels, counts = torch.from_numpy(data.labels[rows]).unique(return_inverse=True, return_counts=True)
-    within = x - (torch.zeros(len(counts), x.shape[1]).index_add_(0, labels, x) / counts[:, None])[labels]
-    variances, axes = torch.linalg.eigh(within.T @ within / len(x))
-    matrix = scale[:, None] * components @ axes * (variances + variances.mean() + 1e-8) ** -WHITENING_POWER
-    assert isinstance(encoder.last, nn.Linear)
-    encoder.last.weight.copy_(matrix.T)
-    encoder.last.bias.copy_(-mean @ matrix)
+
+def _whitening(x: Tensor, classes: Tensor, encoder: Encoder) -> Tensor:
+    """The map that damps what varies within classes and stresses what tells them apart. `x` is centred."""
+    # Each part of the pooling gets the same total variance. A dead channel stays at zero.
+    parts = x.split(encoder.parts, 1)
+    scale = torch.cat([(part.square().sum(1).mean() + 1e-8).rsqrt().expand(part.shape[1]) for part in parts])
+    components = scale[:, None] * _main_axes(x * scale, COMPONENTS)
+    x = (x @ components.float()).double()
+
+    _, labels, counts = classes.unique(return_inverse=True, return_counts=True)
+    centres = x.new_zeros(len(counts), x.shape[1]).index_add_(0, labels, x) / counts[:, None]
+    within = x - centres[labels]
+    damp = _power(within.T @ within / len(x), -0.5, floor=0.5)
+    both = damp @ _power(damp @ centres.T @ centres @ damp / len(centres), 0.25, floor=0.1)
+    return components @ both @ _main_axes(x @ both, encoder.width)

@@ -1,15 +1,20 @@
 """What every notebook starts with."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from fslib import hardware
 from fslib.config import Settings, settings
 
+PLAIN = (type(None), str, int, float, list, tuple, dict, Path)
+
 
 def notebook_settings(variables: Mapping[str, Any]) -> Settings:
     """Resolve, validate and show the settings that a notebook's parameters give. Pass `globals()`."""
-    s = settings(**{name: variables[name] for name in Settings.model_fields if name in variables})
+    # A cell that is run again may find a trained `model` or a tensor `query`, which are no parameters.
+    given = {name: variables[name] for name in Settings.model_fields if isinstance(variables.get(name, ...), PLAIN)}
+    s = settings(**given)
     print(f"Running on {hardware.describe(hardware.choose(s.device))}.")
-    print(", ".join(f"{name}={value}" for name, value in s.model_dump().items() if name in variables))
+    print(", ".join(f"{name}={value}" for name, value in s.model_dump().items() if name in given))
     return s

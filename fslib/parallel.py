@@ -9,7 +9,6 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.distributed.nn.functional import all_reduce
 
 from fslib.errors import InputError
 
@@ -52,6 +51,20 @@ def share(batch: np.ndarray) -> np.ndarray:
     return np.split(batch, size())[dist.get_rank()] if size() > 1 else batch
 
 
+class _Mean(torch.autograd.Function):
+    """A tensor's mean over the processes. Its gradient is the mean of their gradients."""
+
+    @staticmethod
+    def forward(ctx: object, x: Tensor) -> Tensor:
+        x = x / size()
+        dist.all_reduce(x)
+        return x
+
+    @staticmethod
+    def backward(ctx: object, gradient: Tensor) -> Tensor:  # type: ignore[override]
+        return _Mean.forward(ctx, gradient.contiguous())
+
+
 class BatchNorm(nn.modules.batchnorm._BatchNorm):
     """Batch norm over the batches of all processes. PyTorch's SyncBatchNorm does this on GPUs alone."""
 
@@ -64,9 +77,10 @@ class BatchNorm(nn.modules.batchnorm._BatchNorm):
         assert self.running_mean is not None and self.running_var is not None and self.momentum
         x = input.float().movedim(1, -1)  # channels last
         rows = x.flatten(0, -2)
-        mean = all_reduce(rows.mean(0)) / size()
-        variance = all_reduce((rows - mean).square().mean(0)) / size()
+        mean = _Mean.apply(rows.mean(0))
+        variance = _Mean.apply((rows - mean).square().mean(0))
         count = len(rows) * size()
+        self.get_buffer("num_batches_tracked").add_(1)
         self.running_mean.lerp_(mean.detach(), self.momentum)
         self.running_var.lerp_(variance.detach() * count / (count - 1), self.momentum)
         x = (x - mean) * (variance + self.eps).rsqrt()
@@ -80,4 +94,4 @@ def spread(model: nn.Module) -> nn.Module:
     for module in model.modules():
         if isinstance(module, nn.modules.batchnorm._BatchNorm):
             module.__class__ = BatchNorm
-    return nn.parallel.DistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=True)
+    return nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)

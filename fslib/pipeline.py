@@ -20,14 +20,16 @@ from fslib.datasets.prepared import ImageSet
 from fslib.errors import InputError
 from fslib.evaluation import Features, accuracies, calibrate, ci95
 from fslib.models import HEADS
-from fslib.models.encoder import Encoder
+from fslib.models.encoder import Encoder, new_encoder
 from fslib.models.head import Blueprint, Head
+from fslib.models.pretrained import EXTERNAL
 from fslib.results import Score
 from fslib.training import fit, seeded
 
 # A stage's number goes up when its behaviour changes, so that the store's older copies are not reused.
 REVISIONS = {"network": 1, "features": 1, "head": 1, "scores": 1}
 EVALUATION_SEED = 2**41  # every method, whatever its own seed, meets the same episodes
+UNTRAINED: dict[str, Any] = {"history": [], "seconds": 0.0}
 HEAD_SETTINGS = ("method", "variant", "layers", "supplementary", "options", "train_queries", "seed")
 SHAPE_SETTINGS = ("n_way", "n_shot", "n_query", "val_episodes")
 NETWORK_SETTINGS = ("recipe", "backbone", "width", "stride", "crop_size", "precision")
@@ -64,7 +66,7 @@ def train(s: Settings, head: type[Head] | None = None) -> Model:
     model = _new_head(s, data, view, head)
 
     def build(work: Path | None) -> dict[str, Any]:
-        facts: dict[str, Any] = {"history": [], "seconds": 0.0}
+        facts = dict(UNTRAINED)
         if s.recipe == "paper":
             model.load_state_dict(read_weights(network_folder / "head.safetensors"))
         elif any(True for _ in model.parameters()):
@@ -72,7 +74,13 @@ def train(s: Settings, head: type[Head] | None = None) -> Model:
         calibrate(model, view, recipes.validation_episodes(s, data))
         if work:
             facts["weights"] = _write_weights(model.state_dict(), work / "head.safetensors")
-        return facts | {"features": feature_folder.name, "settings": s.model_dump(mode="json")}
+        base = len(data.samplers["train"].classes)
+        return facts | {  # what fslib.checkpoint needs to rebuild the model
+            "features": feature_folder.name,
+            "settings": s.model_dump(mode="json"),
+            "source_size": max(s.image_size, data.images.shape[1]) if s.backbone in EXTERNAL else data.images.shape[1],
+            "base_shapes": [[base, names.shape[1]], [base, view.vectors.shape[1]]],
+        }
 
     folder = None
     if head is None:
@@ -119,7 +127,7 @@ def evaluate(model: Model, protocol: str = "balanced", split: str | None = None)
     }
     row = s.pick("split", "image_size", "backbone", "recipe", "n_way", "n_shot", "n_query", "seed", "profile") | {
         "dataset": model.data.name,
-        "pretraining": "none" if s.recipe == "paper" else "base-classes",
+        "pretraining": "external" if s.backbone in EXTERNAL else "none" if s.recipe == "paper" else "base-classes",
         "method": s.method if model.folder else type(model.head).__name__,
         "variant": s.variant if s.method.startswith("hybrid") and model.folder else None,
         "layers": s.layers if s.method.startswith("hybrid") and model.folder else None,
@@ -170,15 +178,15 @@ def network(s: Settings, data: ImageSet, names: Tensor) -> Path:
 
     def build(work: Path) -> dict[str, Any]:
         parts: dict[str, nn.Module] = {}
+        facts = dict(UNTRAINED)
         with seeded(s.seed if s.recipe == "paper" else 0):  # under `fast`, all seeds share one backbone
             parts["encoder"] = encoder = _new_encoder(s).to(device)
             if s.recipe == "paper":
                 blank = Features(torch.zeros(1, encoder.width, device=device).expand(len(data.labels), -1), names)
                 parts["head"] = head = _new_head(s, data, blank)
-                plan = recipes.episodic_training(s, data, encoder, head, names)
-            else:
-                plan = recipes.pretraining(s, data, encoder, device)
-        facts = fit(plan, work)
+                facts = fit(recipes.episodic_training(s, data, encoder, head, names), work)
+            elif s.backbone not in EXTERNAL:
+                facts = fit(recipes.pretraining(s, data, encoder, device), work)
         if parallel.is_leader():
             facts["weights"] = [_write_weights(parts[n].state_dict(), work / f"{n}.safetensors") for n in parts]
         return facts | {"device": hardware.describe(device), "processes": parallel.size()}
@@ -189,9 +197,12 @@ def network(s: Settings, data: ImageSet, names: Tensor) -> Path:
 def _features(s: Settings, data: ImageSet, network_folder: Path) -> Path:
     def build(work: Path) -> dict[str, Any]:
         encoder = _new_encoder(s).to(hardware.choose(s.device))
-        encoder.load_state_dict(read_weights(network_folder / "encoder.safetensors"))
-        if s.recipe == "fast":
+        weights = read_weights(network_folder / "encoder.safetensors")
+        if s.recipe == "fast":  # pretraining leaves the last map untouched
+            encoder.load_state_dict(weights | encoder.last.state_dict(prefix="last."))
             features.fit_whitening(s, encoder, data)
+        else:
+            encoder.load_state_dict(weights)
         _write_weights(encoder.state_dict(), work / "encoder.safetensors")
         vectors = features.extract(s, encoder, data.images)
         return {"weights": _write_weights({"vectors": vectors.half()}, work / "features.safetensors")}
@@ -206,8 +217,8 @@ def _inputs(s: Settings) -> tuple[ImageSet, Tensor]:
     hardware.check_graph(s.n_way * (s.n_shot + max(s.n_query, s.train_queries)), s.layers, device)
     for split, sampler in data.samplers.items():
         sampler.check(s.n_way, s.n_shot, s.train_queries if split == "train" else s.n_query)
-    if s.recipe == "paper" and (s.method == "hybrid+" or s.backbone == "conv4+"):
-        raise InputError("hybrid+ and conv4+ are built on pretraining: set recipe=fast.")
+    if s.recipe == "paper" and (s.method == "hybrid+" or s.backbone in ("conv4+", *EXTERNAL)):
+        raise InputError(f"{s.method} on {s.backbone} is built on pretraining: set recipe=fast.")
     names = words.class_vectors(data.classes, s.words)
     HEADS[s.method].resolve(s.options)
     if s.variant == "wrong-names":  # each class takes the name of the next in a fixed random ring
@@ -217,7 +228,7 @@ def _inputs(s: Settings) -> tuple[ImageSet, Tensor]:
 
 
 def _new_encoder(s: Settings) -> Encoder:
-    return Encoder(s.backbone, s.width, s.stride, whitened=s.recipe == "fast")
+    return new_encoder(s.backbone, s.width, s.stride, s.recipe)
 
 
 def _new_head(s: Settings, data: ImageSet, view: Features, kind: Callable[[Blueprint], Head] | None = None) -> Head:

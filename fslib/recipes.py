@@ -16,7 +16,7 @@ from fslib.datasets.prepared import ImageSet
 from fslib.episodes import Episodes
 from fslib.evaluation import Features, accuracies
 from fslib.features import extract
-from fslib.models.encoder import Classifier, Encoder
+from fslib.models.encoder import BaseClassLoss, Encoder
 from fslib.models.head import Head, Task
 from fslib.training import Plan, adam, convolution_optimisers, warm_then_fall
 
@@ -45,7 +45,7 @@ def pretraining(s: Settings, data: ImageSet, encoder: Encoder, device: torch.dev
     """Classify the training classes."""
     rows, pixels = data.rows("train"), hardware.Pixels(data.images, device)
     classes, labels = np.unique(data.labels[rows], return_inverse=True)
-    classifier = Classifier(encoder, len(classes)).to(device)
+    classifier = BaseClassLoss(encoder, len(classes)).to(device)
     steps_an_epoch = -(-len(rows) // s.batch_size)
     order: dict[int, np.ndarray] = {}
 
@@ -88,7 +88,7 @@ def _validation(s: Settings, data: ImageSet, head: Head, features: Features) -> 
 
 
 def head_training(s: Settings, data: ImageSet, head: Head, features: Features) -> Plan:
-    """Train a head on cached features, with query counts and class shares that vary from step to step."""
+    """Train a head on cached features, with a number of queries that varies from step to step."""
     sampler = data.samplers["train"]
 
     def loss(step: int, random: np.random.Generator) -> Tensor:
@@ -97,7 +97,8 @@ def head_training(s: Settings, data: ImageSet, head: Head, features: Features) -
             n_way = min(int(random.choice([2, 5, 5, 5, 10])), len(sampler.classes))
             n_shot = min(int(random.choice([1, 1, 2, 5])), int(sampler.sizes.min()) - n_query)
         indices = range(step * EPISODES_A_STEP, (step + 1) * EPISODES_A_STEP)
-        episodes = sampler.draw(s.seed, indices, n_way, n_shot, n_query, "unbalanced" if step % 2 else "balanced")
+        protocol = "unbalanced" if random.random() < head.options["unbalanced"] else "balanced"
+        episodes = sampler.draw(s.seed, indices, n_way, n_shot, n_query, protocol)
         task = _disturbed(features.task(episodes), head, random, EPISODES_A_STEP)
         return head.loss(task, hardware.send(episodes.query_labels.numpy(), features.device))
 

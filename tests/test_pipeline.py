@@ -21,7 +21,12 @@ def fits(monkeypatch):
 
 @pytest.mark.parametrize(
     "changes",
-    [{}, {"backbone": "conv4+", "views": 4, "method": "hybrid+"}, {"backbone": "resnet12"}, {"recipe": "paper"}],
+    [
+        {},
+        {"backbone": "conv4+", "views": 4, "method": "hybrid+"},
+        {"backbone": "resnet12"},
+        {"recipe": "paper", "train_episodes": 60},
+    ],
 )
 def test_easy_classes_are_learned(tiny, changes):
     assert fslib.evaluate(fslib.train(tiny.but(**changes))).row["accuracy"] > 60  # chance is 20

@@ -2,8 +2,8 @@ import json
 import sys
 
 import nbformat
-import papermill
 import pandas as pd
+import papermill
 import pytest
 
 import fslib

@@ -30,7 +30,7 @@ EXTENSIONS = {
 # Photos that Pillow needs a plug-in for. They are reported as unreadable, so that none goes missing unseen.
 EXTENSIONS |= {".heic", ".heif"}
 
-Picture = Path | bytes | np.ndarray
+Picture = Path | bytes | np.ndarray | Image.Image
 
 
 def is_stray(name: str) -> bool:
@@ -54,7 +54,11 @@ def image_files(folder: Path) -> list[str]:
 def decode(picture: Picture, size: int) -> np.ndarray:
     """The central square of a picture, as (size, size, 3) uint8."""
     if isinstance(picture, np.ndarray):
+        if picture.dtype not in (np.uint8, np.uint16) or picture.ndim < 2 or picture.shape[2:] not in ((), (3,), (4,)):
+            raise ValueError(f"an array must be uint8 (height, width[, 3 or 4]), not {picture.dtype} {picture.shape}")
         return _square(Image.fromarray(picture), size)
+    if isinstance(picture, Image.Image):
+        return _square(ImageOps.exif_transpose(picture), size)
     with Image.open(io.BytesIO(picture) if isinstance(picture, bytes) else picture) as image:
         if Image.MAX_IMAGE_PIXELS and image.width * image.height > Image.MAX_IMAGE_PIXELS:
             raise ValueError(f"{image.width}x{image.height} is past the limit of {Image.MAX_IMAGE_PIXELS} pixels")

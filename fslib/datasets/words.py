@@ -61,13 +61,17 @@ def resolve(classes: pd.DataFrame, words: str = "glove") -> tuple[pd.DataFrame, 
     return table, matrix
 
 
+def nameless(table: pd.DataFrame) -> str:
+    """A sentence on the classes that `resolve` found no word for. It is empty if there are none."""
+    ids = table["id"][table["source"] == "none"]
+    return f"No known word names {listed(map(repr, ids))}." if len(ids) else ""
+
+
 def class_vectors(classes: pd.DataFrame, words: str = "glove") -> np.ndarray:
     """The vectors for training, which needs one for every class."""
     table, matrix = resolve(classes, words)
-    if nameless := list(table["id"][table["source"] == "none"]):
-        raise InputError(
-            f"No known word names {listed(map(repr, nameless))}. {ADVICE}, or set `words` to a larger file of vectors."
-        )
+    if complaint := nameless(table):
+        raise InputError(f"{complaint} {ADVICE}, or set `words` to a larger file of vectors.")
     return matrix
 
 

@@ -1,10 +1,13 @@
-"""Peer methods, each as a head on the same features. docs/method.md says how each differs from its paper."""
+"""Peer methods, each as a head on the same features. docs/method.md says how each differs from its paper.
+
+GNN, AM3 and TPN train their embedding with the method. Here an adapter stands in for that.
+"""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fslib.models.head import Blueprint, Head, Task, mlp, scalar, unit
+from fslib.models.head import AdaptedHead, Blueprint, Head, Task, mlp, scalar, unit
 
 
 class Prototype(Head):
@@ -27,14 +30,14 @@ class Matching(Head):
         return (attention @ task.onehot).clamp(min=1e-30).log()
 
 
-class GNN(Head):
+class GNN(AdaptedHead):
     """Garcia and Bruna (2018): edges learned from absolute differences. Queries never hear each other."""
 
     EDGE_WIDTH = 16
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        width = blueprint.centres.shape[1]
+        width = self.width
         self.narrow = nn.Linear(width, self.EDGE_WIDTH, bias=False)
         self.edges = nn.ModuleList(mlp(self.EDGE_WIDTH, self.EDGE_WIDTH, 1, silent=True) for _ in range(3))
         self.updates = nn.ModuleList(mlp(2 * width, 32, width, silent=True) for _ in range(2))
@@ -46,8 +49,8 @@ class GNN(Head):
         learned = self.edges[layer]((narrow[:, :, None] - narrow[:, None, :supports]).abs())[..., 0]
         return self.log_scales[layer].exp() * nodes @ nodes[:, :supports].mT + learned
 
-    def forward(self, task: Task) -> Tensor:
-        nodes, supports = torch.cat([task.support, task.query], 1), task.support.shape[1]
+    def classify(self, task: Task) -> Tensor:
+        supports = task.support.shape[1]
         own_class = task.onehot @ task.class_means(task.support)  # the labels' part in the first message
         nodes = torch.cat([unit(task.support + own_class), task.query], 1)
         for layer, update in enumerate(self.updates):
@@ -56,25 +59,25 @@ class GNN(Head):
         return (self.adjacency(2, nodes, supports)[:, supports:].softmax(-1) @ task.onehot).clamp(min=1e-30).log()
 
 
-class AM3(Head):
+class AM3(AdaptedHead):
     """Xing et al. (2019): each prototype is a learned mix of the class mean and its mapped name."""
 
     NAMES = True
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        width = blueprint.centres.shape[1]
+        width = self.width
         self.mapping, self.mixing = mlp(blueprint.words.shape[1], 300, width, silent=True), mlp(width, 64, 1)
         self.log_scale = scalar(2.3)
 
-    def forward(self, task: Task) -> Tensor:
+    def classify(self, task: Task) -> Tensor:
         named = self.mapping(task.names if task.noise is None else task.names + task.noise)
         share = self.mixing(named).sigmoid()
         prototypes = share * task.class_means(task.support) + (1 - share) * named
         return self.log_scale.exp() * task.query @ unit(prototypes).mT
 
 
-class TPN(Head):
+class TPN(AdaptedHead):
     """Liu et al. (2019): label propagation over a kNN graph with a learned length scale for each node."""
 
     OPTIONS = {"alpha": 0.99, "neighbours": 20.0}
@@ -82,10 +85,10 @@ class TPN(Head):
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        self.length = mlp(blueprint.centres.shape[1], 8, 1, silent=True)
+        self.length = mlp(self.width, 8, 1, silent=True)
         self.log_sharpness, self.log_scale = scalar(2.0), scalar(1.0)
 
-    def forward(self, task: Task) -> Tensor:
+    def classify(self, task: Task) -> Tensor:
         nodes, supports = torch.cat([task.support, task.query], 1), task.support.shape[1]
         nodes = nodes * self.length(nodes).exp()
         identity = torch.eye(nodes.shape[1], device=nodes.device)
@@ -103,7 +106,7 @@ class TPN(Head):
 class AlphaTIM(Head):
     """Veilleux et al. (2021): fits a classifier to each episode by alpha-information maximisation."""
 
-    OPTIONS = {"alpha": 7.0, "scale": 15.0, "steps": 50.0, "step_size": 2e-3}
+    OPTIONS = {"alpha": 2.0, "scale": 7.5, "steps": 40.0, "step_size": 2.5e-3}
     JOINT = True
 
     def forward(self, task: Task) -> Tensor:

@@ -6,8 +6,9 @@ from torch import Tensor, nn
 
 from fslib.models.backbones import BACKBONES
 from fslib.models.head import unit
+from fslib.models.pretrained import EXTERNAL, Dinov2
 
-FEATURE_WIDTH = 192  # the most that whitening keeps
+FEATURE_WIDTH = 128  # the most that whitening keeps
 
 
 def grid_maxima(maps: Tensor, cells: int) -> Tensor:
@@ -37,7 +38,8 @@ class Encoder(nn.Module):
 
     def __init__(self, name: str, width: int, stride: int, whitened: bool) -> None:
         super().__init__()
-        self.backbone = BACKBONES[name](width, stride).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.backbone: nn.Module = BACKBONES[name](width, stride)
+        self.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         channels, self.cells = (8 * width, 1) if name == "resnet12" else (width, 3)
         self.channels, self.second_order = channels, name == "conv4+"
         self.parts = [
@@ -58,7 +60,23 @@ class Encoder(nn.Module):
         return unit(self.last(pooled))
 
 
-class Classifier(nn.Module):
+class ExternalEncoder(Encoder):
+    """Someone else's features, which get centred and no more."""
+
+    def __init__(self, name: str) -> None:
+        nn.Module.__init__(self)
+        self.backbone, self.width = Dinov2(name), Dinov2.WIDTH
+        self.last = nn.Linear(self.width, self.width)
+
+    def pooled(self, images: Tensor) -> Tensor:
+        return self.backbone(images)
+
+
+def new_encoder(name: str, width: int, stride: int, recipe: str) -> Encoder:
+    return ExternalEncoder(name) if name in EXTERNAL else Encoder(name, width, stride, whitened=recipe == "fast")
+
+
+class BaseClassLoss(nn.Module):
     """The pretraining loss, dropped afterwards: a cosine classifier on the grid, a linear one on the means."""
 
     SCALE = 12.0

@@ -1,6 +1,7 @@
 """What every few-shot method sees, and what it must answer."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import torch
 import torch.nn.functional as F
@@ -46,7 +47,8 @@ class Head(nn.Module):
     """A few-shot method on top of features. A subclass gives `forward`, and is trained if it has parameters."""
 
     OPTIONS: dict[str, float] = {}  # the method's own options, with their defaults
-    TRAINING = {"rate": 3e-3, "decay": 0.05, "noise": 0.7, "swaps": 0.0, "variety": 0.0}  # see fslib.recipes
+    # How fslib.recipes trains it. docs/reference.md explains each.
+    TRAINING = {"rate": 3e-3, "decay": 0.05, "noise": 0.7, "swaps": 0.0, "unbalanced": 0.5, "variety": 0.0}
     JOINT = False  # whether a query's answer depends on the other queries
     NAMES = False  # whether it reads class names
     temperature: Tensor
@@ -74,16 +76,40 @@ class Head(nn.Module):
 
     def alone(self, task: Task) -> Tensor:
         """The scores when each query meets the supports by itself."""
-        if not self.JOINT:
-            return self(task)
-        answers = []
-        for query in task.query.split(4, 1):  # a few at a time, each as an episode of its own
-            support, labels, names = (
-                x.repeat_interleave(query.shape[1], 0) for x in (task.support, task.labels, task.names)
-            )
-            single = Task(support, labels, query.flatten(0, 1)[:, None], names)
-            answers.append(self(single).unflatten(0, query.shape[:2])[:, :, 0])
-        return torch.cat(answers, 1)
+        return one_by_one(self, task) if self.JOINT else self(task)
+
+
+class AdaptedHead(Head):
+    """A head that first corrects the frozen features with an MLP. A subclass gives `classify`."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        self.width = blueprint.centres.shape[1]
+        self.adapter = mlp(self.width, 256, self.width, silent=True)
+
+    def adapted(self, task: Task) -> Task:
+        support, query = (unit(x + self.adapter(x)) for x in (task.support, task.query))
+        return replace(task, support=support, query=query)
+
+    def classify(self, task: Task) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, task: Task) -> Tensor:
+        return self.classify(self.adapted(task))
+
+    def alone(self, task: Task) -> Tensor:
+        return one_by_one(self.classify, self.adapted(task)) if self.JOINT else self(task)
+
+
+def one_by_one(classify: Callable[[Task], Tensor], task: Task) -> Tensor:
+    """Give each query an episode of its own, a few at a time."""
+    answers = []
+    for query in task.query.split(4, 1):
+        shared = (task.support, task.labels, task.names)
+        support, labels, names = (x.repeat_interleave(query.shape[1], 0) for x in shared)
+        scores = classify(Task(support, labels, query.flatten(0, 1)[:, None], names))  # (B * 4, 1, n)
+        answers.append(scores[:, 0].unflatten(0, query.shape[:2]))
+    return torch.cat(answers, 1)
 
 
 def unit(x: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fslib.models.head import Blueprint, Head, Task, mlp, unit
+from fslib.models.head import Blueprint, Head, Task, mlp, scalar, unit
 from fslib.models.propagation import EdgeScore, Propagation
 from fslib.models.semantics import HIDDEN, Semantics
 
@@ -31,7 +31,7 @@ def balanced_bce(logits: Tensor, same: Tensor) -> Tensor:
 class Hybrid(Head):
     """Fu, Yang, Wang and Xue's model. `variant` picks a row of their Table 3."""
 
-    OPTIONS = {"edge_weight": 0.3, "alignment_weight": 0.1}
+    OPTIONS = {"edge_weight": 0.05, "alignment_weight": 0.1, "unbalanced": 0.0}
     JOINT = NAMES = True
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -40,7 +40,7 @@ class Hybrid(Head):
         self.propagation = Propagation(width, blueprint.layers)
         self.semantics = None if blueprint.variant == "image" else Semantics(blueprint)
         if self.semantics:
-            self.g = mlp(word_width, HIDDEN, width, silent=True)
+            self.g, self.log_gain = mlp(word_width, HIDDEN, width, silent=True), scalar(1)
             self.correction = mlp(2 * width, 32, width, silent=True)
         self.edge_score = EdgeScore()
 
@@ -50,7 +50,9 @@ class Hybrid(Head):
         visual = None
         if self.semantics:
             semantic, visual = self.semantics(task)
-            named = self.g(semantic + task.onehot @ task.noise if task.noise is not None else semantic)
+            if task.noise is not None:
+                semantic = semantic + task.onehot @ task.noise
+            named = self.log_gain.exp() * self.g(semantic)
             shots = task.onehot @ task.onehot.sum(1)[..., None]  # (B, S, 1): a name counts as one image
             support = unit(support + (named + self.correction(torch.cat([named, support], -1))) / shots)  # eq. 10
         return Trace(edges, edge_logits, self.edge_score(support, query), visual)  # eq. 11, before its sigmoid

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from fslib.models.head import Blueprint, Head, Task, scalar, unit
+from fslib.models.head import AdaptedHead, Blueprint, Task, mlp, scalar, unit
 from fslib.models.semantics import SAME_WORD
 
 
 class Imagination(nn.Module):
-    """Guesses a class's mean feature from its name, by kernel regression over the training classes."""
+    """Guesses a class's mean feature from its name, by kernel regression over the training classes and an MLP."""
 
     words: Tensor
     centres: Tensor
@@ -17,9 +17,10 @@ class Imagination(nn.Module):
         super().__init__()
         self.register_buffer("words", blueprint.words.clone())
         self.register_buffer("centres", blueprint.centres.clone())
-        self.log_sharpness, self.log_ridge = scalar(0.5), scalar(-1)
+        self.log_sharpness, self.log_ridge = scalar(0), scalar(-1)
+        self.correction = mlp(self.words.shape[1], 128, self.centres.shape[1], silent=True)
 
-    def forward(self, names: Tensor) -> Tensor:
+    def forward(self, names: Tensor, noise: Tensor | None = None) -> Tensor:
         """(B, n, W) -> (B, n, D). A class without a name gets zero."""
         cosine, sharpness = names @ self.words.T, self.log_sharpness.exp()
         ridge = self.log_ridge.exp() * torch.eye(len(self.words), device=names.device)
@@ -29,70 +30,71 @@ class Imagination(nn.Module):
             best, index = cosine.max(-1, keepdim=True)
             own = torch.zeros_like(cosine).scatter_(-1, index, (best > SAME_WORD).float())
             weights = weights - (weights * own / inverse.diagonal()) @ inverse
-        return weights @ self.centres * names.any(-1, keepdim=True)
+        imagined = weights @ self.centres + self.correction(names if noise is None else names + noise)
+        return imagined * names.any(-1, keepdim=True)
+
+
+def even_out(logits: Tensor, strength: float) -> Tensor:
+    """Hold back the classes that draw most of the other queries. A single query is left as it is."""
+    belief = logits.softmax(-1)
+    return logits - strength * (belief.sum(1, keepdim=True) - belief + 1).log()
 
 
 class Round(nn.Module):
-    """Queries vote on the classes, and the classes move towards their voters."""
+    """Queries vote on the classes, and each class moves from its anchor towards its voters."""
 
-    def __init__(self) -> None:
+    def __init__(self, balance: float) -> None:
         super().__init__()
-        self.log_scale, self.log_vote, self.balance, self.doubt = (
-            scalar(2.5),
-            scalar(0),
-            scalar(0.3),
-            scalar(0),
-        )
+        self.balance, self.log_scale, self.log_vote = balance, scalar(2.3), scalar(-1)
 
     def forward(self, anchors: Tensor, classes: Tensor, query: Tensor) -> Tensor:
-        logits = self.log_scale.exp() * query @ classes.mT  # (B, Q, n)
-        belief = even_out(logits, self.balance).softmax(-1)
-        belief = belief * (self.doubt * belief.amax(-1, keepdim=True).log()).exp()
+        belief = even_out(self.log_scale.exp() * query @ classes.mT, self.balance).softmax(-1)  # (B, Q, n)
         return unit(anchors + self.log_vote.exp() * belief.mT @ query)
 
 
-def even_out(logits: Tensor, strength: Tensor) -> Tensor:
-    """Hold back the classes that draw most queries, by part of their lead. One query is left as it is."""
-    belief = logits.softmax(-1)
-    others = belief.sum(1, keepdim=True) - belief
-    return logits - strength * (others + 1).log()
+class HybridPlus(AdaptedHead):
+    """One head for any number of classes, shots and queries."""
 
-
-class HybridPlus(Head):
-    """Few learned numbers and no per-class weights, so that it carries over to other classes and shapes."""
-
-    OPTIONS = {"rate": 0.01, "decay": 0.0, "swaps": 0.15, "variety": 1.0}
+    OPTIONS = {
+        "rate": 2e-3,
+        "decay": 0.1,
+        "swaps": 0.15,
+        "variety": 1.0,
+        "balance": 0.05,
+        "noise": 1.1,
+        "unbalanced": 1.0,
+    }
     JOINT = NAMES = True
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         self.imagination = None if blueprint.variant == "image" else Imagination(blueprint)
-        self.name_weight, self.trust_slope, self.trust_bias = scalar(0.7), scalar(1), scalar(0)
-        self.centring, self.smoothing, self.log_sharpness = scalar(0.3), scalar(0.5), scalar(2.3)
-        self.rounds = nn.ModuleList(Round() for _ in range(2 * blueprint.layers))
-        self.log_anchor, self.log_scale, self.balance = scalar(0.5), scalar(2.5), scalar(0.3)
+        self.log_name_weight, self.trust_slope, self.trust_bias = scalar(0.7), scalar(1), scalar(0)
+        self.smoothing, self.log_sharpness, self.log_scale = scalar(0.3), scalar(2), scalar(2.3)
+        self.rounds = nn.ModuleList(Round(self.options["balance"]) for _ in range(2 * blueprint.layers))
 
     def named(self, task: Task) -> Tensor | float:
-        """What the names add to each class, as far as the supports bear them out."""
+        """(B, n, D): what the names add to each class, as far as the supports bear them out."""
         if self.imagination is None:
             return 0.0
-        imagined, seen = self.imagination(task.names), unit(task.class_means(task.support))
-        match = seen @ imagined.mT  # (B, n, n)
+        imagined = self.imagination(task.names, task.noise)
+        match = unit(task.class_means(task.support)) @ imagined.mT  # (B, n, n)
         evidence = (match.diagonal(dim1=1, dim2=2) - match.mean(2)).sum(1)[:, None, None]
-        return imagined * self.name_weight.exp() * (10 * self.trust_slope * evidence + self.trust_bias).sigmoid()
+        trust = (10 * self.trust_slope * evidence + self.trust_bias).sigmoid()
+        return self.log_name_weight.exp() * trust * imagined
 
-    def forward(self, task: Task) -> Tensor:
-        nodes = torch.cat([task.support, task.query], 1)
-        shift = self.centring * nodes.mean(1, keepdim=True)
-        nodes = unit(nodes - shift)
-        myself = torch.eye(nodes.shape[1], device=nodes.device) * 1e4
+    def smoothed(self, task: Task) -> list[Tensor]:
+        """Supports and queries, each moved towards its neighbours. Few queries make poor neighbours."""
+        nodes, queries = torch.cat([task.support, task.query], 1), task.query.shape[1]
+        myself = 1e4 * torch.eye(nodes.shape[1], device=nodes.device)
         edges = (self.log_sharpness.exp() * nodes @ nodes.mT - myself).softmax(-1)
-        crowd = task.query.shape[1] / (task.query.shape[1] + 3 * task.names.shape[1])  # few queries, poor neighbours
-        nodes = unit(nodes + self.smoothing * crowd * edges @ nodes)
-        support, query = nodes.split([task.support.shape[1], task.query.shape[1]], 1)
+        crowd = queries / (queries + 3 * task.names.shape[1])
+        return list(unit(nodes + self.smoothing * crowd * edges @ nodes).split([task.support.shape[1], queries], 1))
 
-        anchors = self.log_anchor.exp() * (task.onehot.mT @ support + self.named(task))
+    def classify(self, task: Task) -> Tensor:
+        support, query = self.smoothed(task)
+        anchors = task.onehot.mT @ support + self.named(task)  # a sum, so a name weighs less as shots grow
         classes = unit(anchors)
         for round_ in self.rounds:
             classes = round_(anchors, classes, query)
-        return even_out(self.log_scale.exp() * query @ classes.mT, self.balance)
+        return even_out(self.log_scale.exp() * query @ classes.mT, self.options["balance"])

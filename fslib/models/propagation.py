@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from fslib.models.head import mlp, scalar, unit
 
-HIDDEN = 32
+HIDDEN = 64
+DAMPING = 0.25  # keeps the MLP a correction to the mixing
 
 
 def initial_edges(labels: Tensor, queries: int) -> Tensor:
@@ -33,13 +34,14 @@ class Layer(nn.Module):
 
     def __init__(self, width: int, mix: float) -> None:
         super().__init__()
-        self.mix = scalar(mix)
+        self.support_mix, self.query_mix = scalar(mix), scalar(0)
         self.correction = mlp(2 * width, HIDDEN, width, silent=True)
         self.edge_score = EdgeScore()
 
-    def forward(self, nodes: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, nodes: Tensor, edges: Tensor, is_support: Tensor) -> tuple[Tensor, Tensor]:
         message = edges @ nodes / edges.sum(-1, keepdim=True)
-        nodes = unit(nodes + self.mix * message + self.correction(torch.cat([nodes, message], -1)))  # eq. 2
+        mix = torch.where(is_support, self.support_mix, self.query_mix)[:, None]
+        nodes = unit(nodes + mix * message + DAMPING * self.correction(torch.cat([nodes, message], -1)))  # eq. 2
         return nodes, self.edge_score(nodes, nodes)  # eq. 3, before its sigmoid
 
 
@@ -48,7 +50,7 @@ class Propagation(nn.Module):
 
     def __init__(self, width: int, layers: int) -> None:
         super().__init__()
-        # In the first layer every query hears the same mean of the supports, so that layer starts deaf.
+        # The first edges say nothing of the queries, so that layer starts deaf.
         self.layers = nn.ModuleList(Layer(width, mix=float(index > 0)) for index in range(layers))
 
     def forward(self, support: Tensor, labels: Tensor, query: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:
@@ -58,7 +60,7 @@ class Propagation(nn.Module):
         known = is_support[:, None] & is_support  # edges between supports keep their true values
         logits = []
         for layer in self.layers:
-            nodes, scores = layer(nodes, edges[-1])
+            nodes, scores = layer(nodes, edges[-1], is_support)
             logits.append(scores)
             edges.append(torch.where(known, edges[0], scores.sigmoid()))
         return nodes, edges, logits

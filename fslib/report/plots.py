@@ -28,9 +28,7 @@ def theme() -> AbstractContextManager[Any]:
         "pdf.fonttype": 42,
         "font.family": "DejaVu Sans",
     }
-    return matplotlib.rc_context(
-        style | ours | {"grid.color": "0.92", "axes.prop_cycle": matplotlib.cycler(color=COLOURS)}
-    )
+    return matplotlib.rc_context(style | ours | {"grid.color": "0.92"})
 
 
 def panels(
@@ -133,7 +131,7 @@ def training(results: Results, dataset: str) -> Figure | None:
     curves = history.melt(["stage", "step"]).dropna().groupby(["stage", "variable"], sort=False)
     figure, grid = panels(1, len(curves), 3, 2.4, f"Training: {dataset}")
     for axes, ((stage, measure), curve) in zip(grid[0], curves, strict=True):
-        axes.plot(curve["step"], curve["value"], marker=".")
+        axes.plot(curve["step"], curve["value"], marker=".", color=COLOURS[0])
         axes.set(
             title=stage,
             xlabel="step",

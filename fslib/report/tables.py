@@ -41,7 +41,7 @@ def episode_note(rows: pd.DataFrame) -> str:
     row = rows.iloc[-1]
     warning = " A demo is no verdict on the papers." if (rows["profile"] == "demo").any() else ""
     return (
-        f"Measured: accuracy in percent on {row['episodes']} {row['n_way']}-way episodes of the {row['split']} classes, "
+        f"Measured: percent right on {row['episodes']} {row['n_way']}-way episodes of the {row['split']} classes, "
         f"{row['n_way'] * row['n_query']} queries each. Mean over seeds, with the 95% interval over episodes.{warning}"
     )
 
@@ -132,7 +132,7 @@ def _against(results: Results, rows: pd.DataFrame, column: str, values: list[Any
 
 def _subject(rows: pd.DataFrame) -> str:
     row = rows.iloc[-1]
-    return f"{row['dataset']}, {row['method']}, {row['backbone']}, {row['protocol']} queries, seeds: {rows['seed'].nunique()}."
+    return f"{', '.join(row[['dataset', 'method', 'backbone', 'protocol']])} queries, seeds: {rows['seed'].nunique()}."
 
 
 def ablation(results: Results, dataset: str) -> list[Table]:

@@ -58,7 +58,7 @@ def test_related_words_are_near():
 @given(st.text(max_size=30))
 def test_any_name_gives_a_unit_vector_or_says_that_it_has_none(name):
     table, vectors = resolved(name)
-    assert np.linalg.norm(vectors[0]) == pytest.approx(table["source"][0] != "none", abs=1e-5)
+    assert np.linalg.norm(vectors[0]) == pytest.approx(float(table["source"][0] != "none"), abs=1e-5)
 
 
 @given(st.lists(st.sampled_from(["red", "fox", "polar", "bear", "sea"]), min_size=1, max_size=3), st.data())

@@ -23,10 +23,10 @@ def test_eq_1_initial_edges():
 
 
 def test_eq_2_and_3_nodes_then_edges():
-    # Node 0 hears (3 * [1, 0] + [0, 1]) / 4, so it becomes [7, 1] / sqrt(50). Node 1 becomes [1, 3] / sqrt(10).
+    # Support 0 hears (3 * [1, 0] + [0, 1]) / 4 and becomes [7, 1] / sqrt(50). Support 1 becomes [1, 3] / sqrt(10).
     layer = Layer(2, mix=1.0)
     with torch.no_grad():
-        nodes, logits = layer(torch.eye(2)[None], torch.tensor([[[3.0, 1], [1, 1]]]))
+        nodes, logits = layer(torch.eye(2)[None], torch.tensor([[[3.0, 1], [1, 1]]]), torch.tensor([True, True]))
     assert nodes[0].numpy() == pytest.approx(np.array([[7, 1] / np.sqrt(50), [1, 3] / np.sqrt(10)]))
     assert logits[0, 0, 1] == logits[0, 1, 0] == pytest.approx(e**2.3 * (10 / 500**0.5 - 0.5), rel=1e-4)
 
@@ -75,10 +75,9 @@ def by_loops(weights, words, support, labels, query, truth, names, variant):
     edge_loss = alignment = 0
     for layer in ("propagation.layers.0", "propagation.layers.1"):
         heard = [sum(graph[a, b] * h[b] for b in nodes) / graph[a].sum() for a in nodes]
-        h = [
-            norm(x + weights[f"{layer}.mix"] * m + net(f"{layer}.correction", np.r_[x, m]))
-            for x, m in zip(h, heard, strict=True)
-        ]
+        for a in nodes:
+            mix = weights[f"{layer}.support_mix" if a < n else f"{layer}.query_mix"]
+            h[a] = norm(h[a] + mix * heard[a] + net(f"{layer}.correction", np.r_[h[a], heard[a]]) / 4)
         scored = np.array([[edge(f"{layer}.edge_score", a, b) for b in h] for a in h])
         edge_loss += bce([(scored[a, j], y[a] == y[j]) for a in nodes for j in queries])
         scored[:n, :n] = graph[:n, :n]
@@ -92,7 +91,7 @@ def by_loops(weights, words, support, labels, query, truth, names, variant):
             visual = net("semantics.f_map", support[i])
             p, q = softmax(10 * words @ label), softmax(10 * words @ norm(visual))
             s, alignment = s + visual, alignment + (p * np.log(p / q)).sum() / n
-        named = net("g", s)
+        named = np.exp(weights["log_gain"]) * net("g", s)
         h[i] = norm(h[i] + (named + net("correction", np.r_[named, h[i]])) / list(labels).count(y[i]))
     decision = {(i, j): edge("edge_score", h[i], h[j]) for i in range(n) for j in queries}
     votes = [[np.mean([decision[i, j] for i in range(n) if y[i] == c]) for c in range(len(names))] for j in queries]

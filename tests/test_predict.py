@@ -1,0 +1,127 @@
+import csv
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import fslib
+from fslib import Classifier, InputError, checkpoint, cli, features, predict
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return Classifier(device="cpu")
+
+
+@pytest.fixture
+def folders(tmp_path, write_classes):
+    support = write_classes(tmp_path / "support", ["fox", "owl", "pig"], count=3)
+    for extra in ("fox/1.png", "fox/2.png", "owl/2.png"):  # 1, 2 and 3 examples
+        (support / extra).unlink()
+    return support, write_classes(tmp_path / "query", ["fox", "owl", "pig"], count=20, seed=1)
+
+
+def run(support, query, out, *more):
+    assert cli.main(["predict", "--support", str(support), "--query", str(query), "--out", str(out), *more]) == 0
+    with out.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def right(rows):
+    return np.mean([f"/{row['label']}/" in row["path"] for row in rows])
+
+
+def test_the_shipped_model_labels_a_folder_offline(folders, tmp_path, home):
+    rows = run(*folders, tmp_path / "labels.csv")
+    assert list(rows[0]) == ["path", "label", "probability"] and len(rows) == 60 and right(rows) > 0.95
+    assert all(1 / 3 <= float(row["probability"]) <= 1 for row in rows) and not home.exists()
+
+
+def test_the_shipped_model_knows_real_drawings(shipped):
+    emoji, names = fslib.load("emoji"), ["fox", "grapes", "rocket", "guitar", "strawberry"]
+    drawings = np.stack([emoji.images[emoji.classes["id"].to_numpy()[emoji.labels] == name][:6] for name in names])
+    found = shipped.fit(drawings[:, 0], names).predict(drawings[:, 1:].reshape(-1, 32, 32, 3))
+    assert np.mean(np.array(found) == np.repeat(names, 5)) > 0.7
+
+
+def test_order_and_file_names_change_nothing(shipped, folders, tmp_path):
+    support, query = folders
+    first = predict.classify_folder(shipped, support, query)  # 60 queries, so two graphs
+    (tmp_path / "renamed").mkdir()
+    order = np.random.default_rng(0).permutation(60)
+    for number, row in enumerate(order):
+        shutil.copy(first["path"][row], tmp_path / "renamed" / f"{number:02}.png")
+    second = predict.classify_folder(shipped, support, tmp_path / "renamed")
+    assert second[["label", "probability"]].to_numpy().tolist() == first.iloc[order, 1:].to_numpy().tolist()
+
+
+def test_inductive_turns_off_the_other_queries(folders):
+    support, queries = sorted(folders[0].glob("*/0.png")), sorted(folders[1].glob("*/?.png"))
+    for inductive in (False, True):
+        classifier = Classifier(inductive=inductive).fit(support, ["fox", "owl", "pig"])
+        together, single = classifier.predict_proba(queries), classifier.predict_proba(queries[:1])
+        assert together.sum(1) == pytest.approx(1)
+        assert np.allclose(np.log(together[:1]), np.log(single), atol=1e-3) == inductive
+
+
+def test_paths_arrays_and_pillow_images_are_alike(shipped, folders):
+    files = sorted(folders[0].glob("*/0.png"))
+    shipped.fit(files, [7, 3, 5], names={7: "fox", 3: "owl", 5: "pig"})
+    assert shipped.classes_ == [3, 5, 7] and shipped.predict([]) == []
+    for convert in (str, Image.open, lambda path: np.asarray(Image.open(path))):
+        assert shipped.predict([convert(path) for path in files]) == [7, 3, 5]
+
+
+def test_a_class_without_a_word_warns_and_goes_by_the_images(shipped, folders):
+    files, answers = sorted(folders[0].glob("*/0.png")), []
+    for labels in (["apple", "class_7", "猫"], ["bus", "class_8", "犬"]):
+        with pytest.warns(UserWarning, match=f"'{labels[1]}', '{labels[2]}'. Going by the images"):
+            answers.append(shipped.fit(files, labels).predict_proba(files))
+    assert np.array_equal(*answers) and answers[0].argmax(1).tolist() == [0, 1, 2]
+
+
+def test_awkward_names_stay_text(folders, tmp_path, monkeypatch):
+    (folders[0] / "fox").rename(folders[0] / '=fox, "red" <$>')
+    (folders[1] / "fox").rename(tmp_path / "=query")
+    monkeypatch.chdir(tmp_path)
+    row = run(folders[0], "=query", tmp_path / "labels.csv", "--inductive")[0]
+    assert (row["path"], row["label"]) == ("'=query/0.png", '\'=fox, "red" <$>')
+
+
+@pytest.mark.parametrize(
+    "changes", [{"method": "hybrid+", "backbone": "conv4+"}, {"recipe": "paper"}, {"method": "tpn"}]
+)
+def test_a_finished_run_is_a_model(tiny, tmp_path, changes):
+    model = fslib.train(tiny.but(**changes))
+    checkpoint.export(model.folder, tmp_path / "run" / checkpoint.FILE)
+    for name in (model.folder, model.folder.name, tmp_path / "run", tmp_path / "run" / checkpoint.FILE):
+        loaded = checkpoint.load(name)
+        torch.testing.assert_close(loaded.head.state_dict(), model.head.state_dict())
+        vectors = features.extract(loaded.settings, loaded.encoder, model.data.images)
+        torch.testing.assert_close(vectors, model.features.vectors, atol=1e-3, rtol=0)
+
+
+def test_bad_input_is_explained(shipped, folders, tmp_path, monkeypatch):
+    support, query = folders
+    image = np.zeros((8, 8, 3), np.uint8)
+    (tmp_path / "empty").mkdir()
+    (query / "owl" / "3.png").write_bytes(b"")
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    faults = {
+        "at least 2 classes": lambda: shipped.fit([image], ["fox"]),
+        "2 images but 1 labels": lambda: shipped.fit([image] * 2, ["fox"]),
+        "the limit is 3000": lambda: shipped.fit(["unread.png"] * 3001, ["fox"] * 3001),
+        "must be uint8": lambda: shipped.fit([image / 2] * 2, ["fox", "owl"]),
+        "Call fit": lambda: Classifier().predict([image]),
+        "Did you mean 'dinov2-small'": lambda: Classifier("dinov2"),
+        r"pip install \"\.\[pretrained\]\"": lambda: Classifier("dinov2-small"),
+        "is no fslib model": lambda: Classifier(support / "fox" / "0.png"),
+        "empty holds no images": lambda: predict.classify_folder(shipped, support, tmp_path / "empty"),
+        "owl/3.png": lambda: predict.classify_folder(shipped, support, query),
+    }
+    for message, fault in faults.items():
+        with pytest.raises(InputError, match=message):
+            fault()
