@@ -48,7 +48,7 @@ def keep_pages() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         for option in (M_MMAP_THRESHOLD, M_TRIM_THRESHOLD):
-            libc.mallopt(option, 2**30)
+            libc.mallopt(option, 2**31 - 1)
 
 
 def check_graph(nodes: int, layers: int, device: torch.device) -> None:
