@@ -30,12 +30,7 @@ SETS = [
 ]
 CATEGORIES = ["Animals & Nature", "Food & Drink", "Travel & Places", "Objects", "Activities"]
 DRAWINGS, SIZE = 8, 32
-LEFT_OUT = (
-    "oclock",
-    "thirty",
-    "label",
-    "pushpin",
-)  # two dozen clock faces, and names that resolve to no word
+LEFT_OUT = ("oclock", "thirty", "label", "pushpin")  # two dozen clock faces, and names that resolve to no word
 
 
 def drawing(icons: dict[str, Any], name: str, code: str | None) -> str | None:

@@ -70,13 +70,7 @@ class Sampler:
             )
 
     def draw(
-        self,
-        seed: int,
-        indices: Iterable[int],
-        n_way: int,
-        n_shot: int,
-        n_query: int,
-        protocol: str = "balanced",
+        self, seed: int, indices: Iterable[int], n_way: int, n_shot: int, n_query: int, protocol: str = "balanced"
     ) -> Episodes:
         """The episodes with these indices, each with n_way * n_query shuffled queries.
 

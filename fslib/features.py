@@ -12,12 +12,7 @@ from fslib.datasets.prepared import ImageSet
 from fslib.models.encoder import Encoder, ExternalEncoder
 from fslib.progress import progress
 
-VIEWS = [
-    (1.0, False),
-    (1.5, True),
-    (1.0, True),
-    (1.25, False),
-]  # (size as a multiple of image_size, mirrored)
+VIEWS = [(1.0, False), (1.5, True), (1.0, True), (1.25, False)]  # (size as a multiple of image_size, mirrored)
 WHITENING_IMAGES = 15_000
 COMPONENTS = 640  # the most that are whitened
 

@@ -61,10 +61,7 @@ def pretraining(s: Settings, data: ImageSet, encoder: Encoder, device: torch.dev
             maps = encoder.backbone(images)
         return classifier(maps, _drawn(labels[batch], device))
 
-    model, steps = (
-        Objective(loss, backbone=encoder.backbone, classifier=classifier),
-        s.epochs * steps_an_epoch,
-    )
+    model, steps = (Objective(loss, backbone=encoder.backbone, classifier=classifier), s.epochs * steps_an_epoch)
     optimisers = convolution_optimisers(model, s.precision)
     return Plan(f"pretraining {s.backbone}", model, optimisers, steps, warm_then_fall(steps), seed=0)
 

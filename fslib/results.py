@@ -17,17 +17,7 @@ from fslib.errors import InputError
 from fslib.evaluation import ci95
 
 KEY = [
-    *(
-        "experiment",
-        "dataset",
-        "split",
-        "image_size",
-        "backbone",
-        "pretraining",
-        "recipe",
-        "method",
-        "variant",
-    ),
+    *("experiment", "dataset", "split", "image_size", "backbone", "pretraining", "recipe", "method", "variant"),
     *("layers", "n_way", "n_shot", "n_query", "protocol", "n_labels"),
 ]
 COLUMNS = [
@@ -37,6 +27,7 @@ COLUMNS = [
 ]
 WHOLE = ["image_size", "layers", "n_way", "n_shot", "n_query", "n_labels", "seed", "episodes", "format"]
 FRACTIONAL = {"accuracy": 3, "ci95": 3, "train_seconds": 1}  # with the decimals that are kept
+FORMULA = r"(?='*[=+\-@\t\r])"  # how a cell starts that a spreadsheet would run
 DRAWN = (".png", ".pdf", ".md", ".tex")
 
 
@@ -70,7 +61,7 @@ class Estimate:
 
 def as_cell(text: str) -> str:
     """Text that a spreadsheet will not run as a formula."""
-    return re.sub(r"^(?='*[=+\-@\t\r])", "'", text)
+    return re.sub(f"^{FORMULA}", "'", text)
 
 
 def file_name(name: str, dataset: str) -> str:
@@ -90,7 +81,7 @@ class Results:
             return _typed(pd.DataFrame(columns=COLUMNS)), {}
         stamp = (path.stat().st_mtime_ns, path.stat().st_ino)
         if self._cached is None or self._cached[0] != stamp:
-            table = read_csv(path).replace(r"^'(?='*[=+\-@\t\r])", "", regex=True)
+            table = read_csv(path).replace(f"^'{FORMULA}", "", regex=True)
             if missing := [column for column in COLUMNS if column not in table]:
                 raise InputError(f"{path} is no table of fslib results: it lacks {', '.join(missing)}.")
             try:
@@ -98,6 +89,8 @@ class Results:
             except (ValueError, TypeError) as error:
                 raise InputError(f"{path} has something else where a number belongs: {error}") from error
             store.check_format(max(table["format"], default=0), path)
+            if not (self.folder / "scores.npz").exists():
+                raise InputError(f"{path} needs the scores.npz that was written with it.")
             with np.load(self.folder / "scores.npz") as content:
                 self._cached = stamp, table, dict(content)
         return self._cached[1:]
@@ -109,39 +102,34 @@ class Results:
 
     def add(self, experiment: str, scores: Iterable[Score]) -> None:
         """Store rows. They replace all older rows, of any seed, that describe the same evaluation."""
-        scores = list(scores)
-        arrays = [score.scores.astype(np.float32) for score in scores]
-        ids = [f"s{store.digest(array.tobytes())}" for array in arrays]
-        new = pd.DataFrame([score.row for score in scores]).assign(
-            experiment=experiment, scores=ids, format=store.FORMAT
-        )
-        new = _typed(
-            new.assign(settings=[json.dumps(s, sort_keys=True) for s in new["settings"]]).reindex(columns=COLUMNS)
-        )
-        if (new["profile"] == "demo").any():
-            check_demo_folder(self.folder)
+        rows, arrays = [], {}
+        for score in scores:
+            if score.row["profile"] == "demo":
+                check_demo_folder(self.folder)
+            array = score.scores.astype(np.float32)
+            arrays[id_ := f"s{store.digest(array.tobytes())}"] = array
+            stored = {"settings": json.dumps(score.row["settings"], sort_keys=True), "scores": id_}
+            rows.append(score.row | stored | {"experiment": experiment, "format": store.FORMAT})
+        new = _typed(pd.DataFrame(rows, columns=COLUMNS))
         self.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / "results.lock"):
             old, known = self._read()
-            replaced = old[KEY].merge(new[KEY].drop_duplicates(), how="left", indicator=True)["_merge"] == "both"
-            table = pd.concat([old[~replaced.to_numpy()], new])
             for dataset in set(new["dataset"]):
                 self._drop_drawn(file_name(experiment, dataset), "claims")
             # The scores of both tables go first, so whichever table a crash leaves finds its own.
-            kept: dict[str, Any] = {id_: known[id_] for id_ in old["scores"]} | dict(zip(ids, arrays, strict=True))
-            with store.atomic(self.folder / "scores.npz") as temporary, temporary.open("wb") as file:
-                np.savez_compressed(file, **dict(sorted(kept.items())))
+            _save_arrays(self.folder / "scores.npz", {id_: known[id_] for id_ in old["scores"]} | arrays)
+            replaced = old[KEY].merge(new[KEY].drop_duplicates(), how="left", indicator=True)["_merge"] == "both"
+            table = pd.concat([old[~replaced.to_numpy()], new])
+            texts = table.columns.difference([*WHOLE, *FRACTIONAL])
+            table[texts] = table[texts].fillna("").map(as_cell)
             with store.atomic(self.folder / "results.csv") as temporary:
-                table.apply(lambda c: c if c.name in (*WHOLE, *FRACTIONAL) else c.map(as_cell)).to_csv(
-                    temporary, index=False
-                )
+                table.to_csv(temporary, index=False, lineterminator="\n")
 
     def add_arrays(self, name: str, dataset: str, **arrays: Any) -> None:
         """Store the small arrays behind one picture."""
         self._drop_drawn(file_name(name, dataset))
         path = self.folder / "arrays" / f"{file_name(name, dataset)}.npz"
-        with store.atomic(path) as temporary, temporary.open("wb") as file:
-            np.savez_compressed(file, format=store.FORMAT, commit=store.commit(), **arrays)
+        _save_arrays(path, arrays | {"format": store.FORMAT, "commit": store.commit()})
 
     def arrays(self, name: str, dataset: str) -> dict[str, np.ndarray] | None:
         path = self.folder / "arrays" / f"{file_name(name, dataset)}.npz"
@@ -161,7 +149,7 @@ class Results:
         """An experiment's rows that match. Of rows from different episodes, only the latest kind is kept."""
         rows = self._read()[0]
         rows = _matching(rows, {"experiment": experiment, "dataset": dataset})
-        if len(rows) and experiment != "scuttle":
+        if len(rows):
             rows = _matching(rows, rows.iloc[-1][["split", "n_way", "n_query", "episodes"]].to_dict())
         return _matching(rows, where)
 
@@ -188,6 +176,11 @@ class Results:
 def check_demo_folder(folder: Path) -> None:
     if folder.resolve().name == "figures":
         raise InputError("figures/ holds the measured results, so a demo never writes there. Name another folder.")
+
+
+def _save_arrays(path: Path, arrays: dict[str, Any]) -> None:
+    with store.atomic(path) as temporary, temporary.open("wb") as file:
+        np.savez_compressed(file, **dict(sorted(arrays.items())))
 
 
 def _matching(rows: pd.DataFrame, where: dict[str, Any]) -> pd.DataFrame:

@@ -86,14 +86,7 @@ def convolution_optimisers(model: nn.Module, precision: str) -> list[torch.optim
 def fit(plan: Plan, folder: Path | None = None) -> dict[str, Any]:
     """Train, resuming from a checkpoint in `folder`. Returns the history and the seconds that it took."""
     hardware.keep_pages()
-    state: dict[str, Any] = {
-        "format": store.FORMAT,
-        "step": 0,
-        "seconds": 0.0,
-        "history": [],
-        "best": None,
-        "stale": 0,
-    }
+    state: dict[str, Any] = {"format": store.FORMAT, "step": 0, "seconds": 0.0, "history": [], "best": None, "stale": 0}
     checkpoint = folder / "checkpoint.pt" if folder and parallel.is_leader() else None
     if saved := parallel.from_leader(checkpoint.read_bytes() if checkpoint and checkpoint.exists() else None):
         state = torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)

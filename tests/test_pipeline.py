@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import fslib
-from fslib import pipeline, store, training
+from fslib import stages, store, training
 from fslib.datasets.classes import benchmarks
 from fslib.evaluation import class_scores
 from fslib.models.head import scalar
@@ -15,7 +15,7 @@ from fslib.models.head import scalar
 def fits(monkeypatch):
     """The labels of the trainings that have run."""
     labels = []
-    monkeypatch.setattr(pipeline, "fit", lambda plan, work: labels.append(plan.label) or training.fit(plan, work))
+    monkeypatch.setattr(stages, "fit", lambda plan, work: labels.append(plan.label) or training.fit(plan, work))
     return labels
 
 

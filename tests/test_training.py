@@ -111,7 +111,7 @@ def test_early_stopping_ends_on_the_best_weights():
 
 def test_the_paper_recipe_cuts_its_rate_tenfold(tiny, monkeypatch):
     plans = []
-    monkeypatch.setattr(fslib.pipeline, "fit", lambda plan, work: plans.append(plan) or training.fit(plan, work))
+    monkeypatch.setattr(fslib.stages, "fit", lambda plan, work: plans.append(plan) or training.fit(plan, work))
     fslib.train(tiny.but(recipe="paper", decay_episodes=15_000, episode_batch=2))
     rates = [plans[0].optimisers[0].defaults["lr"] * plans[0].rate(step) for step in (0, 7499, 7500, 22_500)]
     assert rates == pytest.approx([1e-3, 1e-3, 1e-4, 1e-6])

@@ -23,12 +23,7 @@ def read_csv(path: Path) -> pd.DataFrame:
         text = path.read_text(encoding="utf-8-sig").strip()
         separator = max(",;\t", key=text.partition("\n")[0].count)
         table = pd.read_csv(
-            io.StringIO(text),
-            sep=separator,
-            header=None,
-            dtype=str,
-            keep_default_na=False,
-            skipinitialspace=True,
+            io.StringIO(text), sep=separator, header=None, dtype=str, keep_default_na=False, skipinitialspace=True
         )
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
@@ -66,11 +61,7 @@ def refuse_placeholder(path: Path, origin: str = "") -> None:
 class _DataUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         package = "builtins" if module == "__builtin__" else module
-        from_numpy = package.replace("._core", ".core") in (
-            "numpy",
-            "numpy.core.multiarray",
-            "numpy.core.numeric",
-        )
+        from_numpy = package.replace("._core", ".core") in ("numpy", "numpy.core.multiarray", "numpy.core.numeric")
         if name not in (NUMPY_PARTS if from_numpy else CONTAINERS.get(package, ())):
             raise pickle.UnpicklingError(f"it refers to {module}.{name}, and only arrays and containers are loaded")
         return super().find_class(module.replace("numpy.core", "numpy._core"), name)

@@ -13,20 +13,7 @@ from PIL import Image, ImageOps
 
 from fslib.errors import InputError
 
-EXTENSIONS = {
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".avif",
-    ".ppm",
-    ".pgm",
-}
+EXTENSIONS = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"}
 # Photos that Pillow needs a plug-in for. They are reported as unreadable, so that none goes missing unseen.
 EXTENSIONS |= {".heic", ".heif"}
 

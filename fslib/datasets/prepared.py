@@ -92,11 +92,7 @@ def prepare(
             return load(source)
         (found, usual_size), name = _bundled(classes.BUNDLED / f"{source}.npz"), name or str(source)
     elif source in downloads.KNOWN and not Path(source).is_dir():
-        found, name, usual_size = (
-            downloads.fetch(str(source)),
-            name or str(source),
-            downloads.size(str(source)),
-        )
+        found, name, usual_size = (downloads.fetch(str(source)), name or str(source), downloads.size(str(source)))
     else:
         path = _folder(str(source))
         found = readers.read(path)
@@ -147,10 +143,7 @@ def _fingerprint(folder: Path) -> str:
     """Changes whenever a file that a reader would use does."""
     others = [path for inner in (folder, *images.subfolders(folder)) for path in inner.iterdir()]
     tables = [path for path in others if path.suffix in (".csv", ".pkl", ".pickle", ".npz", "") and path.is_file()]
-    files = {
-        *map(Path, images.image_files(folder)),
-        *(path for path in tables if not images.is_stray(path.name)),
-    }
+    files = {*map(Path, images.image_files(folder)), *(path for path in tables if not images.is_stray(path.name))}
     stats = {str(path): path.stat() if path.exists() else path.lstat() for path in files}
     return store.digest({name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()})
 

@@ -84,11 +84,7 @@ def split_csvs(folder: Path) -> Source | None:
 
 
 def _listed_file(root: Path, name: str, label: str) -> Path:
-    candidates = (
-        root / name,
-        root / label / name,
-        root / label / f"{name}.JPEG",
-    )  # easyfsl omits the extension
+    candidates = (root / name, root / label / name, root / label / f"{name}.JPEG")  # easyfsl omits the extension
     return next((path for path in candidates if path.is_file()), candidates[0])
 
 
@@ -147,11 +143,7 @@ def cifar_pickles(folder: Path) -> Source | None:
         if (root / "meta").is_file():
             prefix, meta, batches = "fine_", "meta", ["train", "test"]
         elif (root / "batches.meta").is_file():
-            prefix, meta, batches = (
-                "",
-                "batches.meta",
-                [*(f"data_batch_{i}" for i in range(1, 6)), "test_batch"],
-            )
+            prefix, meta, batches = ("", "batches.meta", [*(f"data_batch_{i}" for i in range(1, 6)), "test_batch"])
         else:
             continue
         names = [as_text(name) for name in _fields(root / meta, f"{prefix}label_names")[0]]

@@ -18,10 +18,7 @@ def conv4(width: int, stride: int) -> nn.Sequential:
     """
     layers: list[nn.Module] = []
     for block in range(4):
-        layers += [
-            _convolution(width, width) if block else _convolution(3, width, stride),
-            nn.BatchNorm2d(width),
-        ]
+        layers += [_convolution(width, width) if block else _convolution(3, width, stride), nn.BatchNorm2d(width)]
         layers += [nn.MaxPool2d(2)] * (block < 2) + [nn.ReLU(inplace=True)]
     return nn.Sequential(*layers)
 
@@ -31,10 +28,7 @@ def conv4_plus(width: int, stride: int) -> nn.Sequential:
     layers: list[nn.Module] = []
     for block in range(4):
         layers += [_convolution(width, width) if block else _convolution(3, width, stride)]
-        layers += [nn.MaxPool2d(2)] * (stride - 1 <= block < 3) + [
-            nn.BatchNorm2d(width),
-            nn.ReLU(inplace=True),
-        ]
+        layers += [nn.MaxPool2d(2)] * (stride - 1 <= block < 3) + [nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
     return nn.Sequential(*layers[:-1])
 
 
@@ -44,10 +38,7 @@ class ResidualBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
         layers: list[nn.Module] = []
-        for convolution in (
-            _convolution(inputs, outputs, stride),
-            *(_convolution(outputs, outputs) for _ in range(2)),
-        ):
+        for convolution in (_convolution(inputs, outputs, stride), *(_convolution(outputs, outputs) for _ in range(2))):
             layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
         self.body = nn.Sequential(*layers[:-1])
         self.shortcut = nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
@@ -62,8 +53,4 @@ def resnet12(width: int, stride: int) -> nn.Sequential:
     return nn.Sequential(*(ResidualBlock(widths[i], widths[i + 1], 1 if i else stride) for i in range(4)))
 
 
-BACKBONES: dict[str, Callable[[int, int], nn.Sequential]] = {
-    "conv4": conv4,
-    "conv4+": conv4_plus,
-    "resnet12": resnet12,
-}
+BACKBONES: dict[str, Callable[[int, int], nn.Sequential]] = {"conv4": conv4, "conv4+": conv4_plus, "resnet12": resnet12}

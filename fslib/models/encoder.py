@@ -42,10 +42,7 @@ class Encoder(nn.Module):
         self.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         channels, self.cells = (8 * width, 1) if name == "resnet12" else (width, 3)
         self.channels, self.second_order = channels, name == "conv4+"
-        self.parts = [
-            channels * self.cells**2,
-            channels * (channels + 1) // 2 if self.second_order else channels,
-        ]
+        self.parts = [channels * self.cells**2, channels * (channels + 1) // 2 if self.second_order else channels]
         pooled = sum(self.parts)
         self.width = min(pooled, FEATURE_WIDTH) if whitened else pooled
         self.last = nn.Linear(pooled, self.width) if whitened else nn.BatchNorm1d(pooled, affine=False)

@@ -63,7 +63,7 @@ class Part:
 
 def subject(results: Results) -> str:
     """The data set that the few-shot claims are tested on: the paper's, or else the latest."""
-    datasets = list(results.table.query("experiment != 'scuttle'")["dataset"])
+    datasets = list(results.table["dataset"])
     return "mini-imagenet" if "mini-imagenet" in datasets or not datasets else datasets[-1]
 
 
@@ -71,13 +71,7 @@ def _compared(
     results: Results, dataset: str, shots: int, method: str = "hybrid", backbone: str = "conv4"
 ) -> pd.DataFrame:
     where: dict[str, Any] = {"variant": "full", "layers": 3} if method == "hybrid" else {}
-    where |= {
-        "method": method,
-        "backbone": backbone,
-        "recipe": "fast",
-        "protocol": "balanced",
-        "n_shot": shots,
-    }
+    where |= {"method": method, "backbone": backbone, "recipe": "fast", "protocol": "balanced", "n_shot": shots}
     return results.select("comparison", dataset, **where)
 
 
@@ -133,12 +127,7 @@ def parts(results: Results, dataset: str) -> Iterator[Part]:
     }
     for shots in (1, 5):
         for control in ("image", "wrong-names"):
-            yield Part(
-                "f",
-                f"full - {control}, {shots}-shot",
-                "above",
-                gap(rows["full", shots], rows[control, shots]),
-            )
+            yield Part("f", f"full - {control}, {shots}-shot", "above", gap(rows["full", shots], rows[control, shots]))
     terms = (1, rows["full", 1]), (-1, rows["image", 1]), (-1, rows["full", 5]), (1, rows["image", 5])
     yield Part("g", "(full - image) at 1-shot - the same at 5-shot", "above", results.difference(*terms))
 
@@ -147,10 +136,7 @@ def tables(results: Results, dataset: str) -> list[Table]:
     """The verdicts, then every comparison behind them."""
     found = list(parts(results, dataset))
     summary = pd.DataFrame(
-        {
-            "claim": f"({claim}) {text}",
-            "verdict": overall([part.verdict for part in found if part.claim == claim]),
-        }
+        {"claim": f"({claim}) {text}", "verdict": overall([part.verdict for part in found if part.claim == claim])}
         for claim, text in CLAIMS.items()
     )
     ran = {part.claim for part in found if part.difference}
@@ -166,7 +152,7 @@ def tables(results: Results, dataset: str) -> list[Table]:
         for part in found
         if part.claim in ran
     )
-    rows = results.table.query("dataset == @dataset and experiment != 'scuttle'")
+    rows = results.table.query("dataset == @dataset")
     warning = (
         "" if dataset == "mini-imagenet" else "This is not the paper's data set, so it is no verdict on the papers."
     )

@@ -22,12 +22,7 @@ ACCURACY = "accuracy (%), 95% interval"
 def theme() -> AbstractContextManager[Any]:
     """One look for every figure. A name with a dollar sign is no formula."""
     style: Any = seaborn.axes_style("whitegrid") | seaborn.plotting_context("paper", font_scale=1.1)
-    ours: Any = {
-        "text.parse_math": False,
-        "figure.dpi": 160,
-        "pdf.fonttype": 42,
-        "font.family": "DejaVu Sans",
-    }
+    ours: Any = {"text.parse_math": False, "figure.dpi": 160, "pdf.fonttype": 42, "font.family": "DejaVu Sans"}
     return matplotlib.rc_context(style | ours | {"grid.color": "0.92"})
 
 
@@ -93,14 +88,7 @@ def ablation(results: Results, dataset: str) -> Figure | None:
         return None
     figure, grid = panels(1, rows["n_shot"].nunique(), 4, 2.4, f"The semantic module: {_title(rows)}", sharey=True)
     for axes, (shots, block) in zip(grid[0], rows.groupby("n_shot"), strict=True):
-        points(
-            axes,
-            results,
-            {y: block[block["variant"] == name] for y, name in enumerate(VARIANTS)},
-            0,
-            "",
-            False,
-        )
+        points(axes, results, {y: block[block["variant"] == name] for y, name in enumerate(VARIANTS)}, 0, "", False)
         if image := results.estimate(block[block["variant"] == "image"]):
             axes.axvline(image.mean, color="0.5", linestyle=":")
         axes.set(title=f"{shots}-shot", xlabel=ACCURACY, ylim=(len(VARIANTS) - 0.5, -0.5))
@@ -132,11 +120,7 @@ def training(results: Results, dataset: str) -> Figure | None:
     figure, grid = panels(1, len(curves), 3, 2.4, f"Training: {dataset}")
     for axes, ((stage, measure), curve) in zip(grid[0], curves, strict=True):
         axes.plot(curve["step"], curve["value"], marker=".", color=COLOURS[0])
-        axes.set(
-            title=stage,
-            xlabel="step",
-            ylabel="training loss" if measure == "loss" else "validation accuracy (%)",
-        )
+        axes.set(title=stage, xlabel="step", ylabel="training loss" if measure == "loss" else "validation accuracy (%)")
     return figure
 
 
@@ -168,13 +152,7 @@ def attention(results: Results, dataset: str) -> Figure | None:
     figure, grid = panels(1, 1, 2.8 + 0.24 * len(shown), 1.8 + 0.22 * len(weights), f"Attention (eq. 6): {dataset}")
     table = pd.DataFrame(weights[:, shown], arrays["labels"], arrays["words"][shown])
     seaborn.heatmap(
-        table,
-        ax=grid[0, 0],
-        vmin=0,
-        cmap="viridis",
-        xticklabels=1,
-        yticklabels=1,
-        cbar_kws={"label": "weight"},
+        table, ax=grid[0, 0], vmin=0, cmap="viridis", xticklabels=1, yticklabels=1, cbar_kws={"label": "weight"}
     )
     grid[0, 0].set(xlabel="supplementary word", ylabel="validation class")
     grid[0, 0].tick_params(axis="y", rotation=0)

@@ -26,14 +26,7 @@ def latest_setup(results: Results, experiment: str, dataset: str) -> pd.DataFram
     rows = results.select(experiment, dataset)
     if rows.empty:
         return rows
-    same = [
-        "backbone",
-        "image_size",
-        "recipe",
-        "method",
-        "protocol",
-        "variant" if experiment == "layers" else "layers",
-    ]
+    same = ["backbone", "image_size", "recipe", "method", "protocol", "variant" if experiment == "layers" else "layers"]
     return results.select(experiment, dataset, **rows.iloc[-1][same].to_dict())
 
 
@@ -108,13 +101,7 @@ def search(results: Results, dataset: str) -> list[Table]:
     cells = pd.DataFrame({column: arrays[column] for column in columns})
     best = cells.index.isin(cells.groupby(columns[:3])["accuracy"].idxmax())
     cells = cells.assign(accuracy=cells["accuracy"].map("{:.2f}".format), chosen=["yes" * int(flag) for flag in best])
-    return [
-        Table(
-            f"{dataset}: the baselines' search.",
-            cells,
-            "Validation classes, balanced and unbalanced queries.",
-        )
-    ]
+    return [Table(f"{dataset}: the baselines' search.", cells, "Validation classes, balanced and unbalanced queries.")]
 
 
 def _against(results: Results, rows: pd.DataFrame, column: str, values: list[Any], base: Any) -> pd.DataFrame:

@@ -1,0 +1,50 @@
+"""Golden values. If one moves, raise that stage's number in REVISIONS and store the new value here.
+
+Otherwise users' stores would go on serving what the old code made.
+"""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+import fslib
+from fslib import stages
+from fslib.models import HEADS
+from fslib.models.head import unit
+from fslib.pipeline import EVALUATION_SEED
+
+GOLDEN = {}
+
+
+def network(tiny):
+    runs = [{"backbone": name} for name in ("conv4", "conv4+", "resnet12")] + [{"recipe": "paper", "train_episodes": 3}]
+    histories = (fslib.train(tiny.but(epochs=1, **changes)).history for changes in runs)
+    return [history.query("stage == 'backbone'")["loss"].mean() for history in histories]
+
+
+def features(tiny):
+    runs = [{}, {"backbone": "conv4+", "views": 4}]
+    vectors = (fslib.train(tiny.but(epochs=1, **changes)).features.vectors for changes in runs)
+    return [(v @ v.T).abs().mean().item() for v in vectors]
+
+
+def head(tiny):
+    model, found = fslib.train(tiny), []
+    view = replace(model.features, vectors=unit(torch.randn(128, 8, generator=torch.Generator().manual_seed(0))))
+    task = view.task(model.data.samplers["test"].draw(0, range(4), 5, 2, 3))
+    for method in HEADS:
+        module = stages.new_head(s := tiny.but(method=method, head_steps=1), model.data, view)
+        stages.finish_head(s, model.data, module, view, None)
+        found.append(module(task).std().item())
+    return found
+
+
+def scores(tiny):
+    episodes = fslib.load(tiny.dataset).samplers["test"].draw(EVALUATION_SEED, [3], 5, 1, 3, "unbalanced")
+    return episodes.query[0, :6].tolist()
+
+
+@pytest.mark.parametrize("stage", [network, features, head, scores])
+def test_a_stage_behaves_as_its_revision_did(tiny, stage):
+    assert stage(tiny) == pytest.approx(GOLDEN[stage.__name__, stages.REVISIONS[stage.__name__]], rel=2e-3)
