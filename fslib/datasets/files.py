@@ -28,7 +28,7 @@ def read_csv(path: Path) -> pd.DataFrame:
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
-        raise InputError(f"{path} is not a CSV table: {str(error).strip()}") from error
+        raise InputError(f"{path} is not a CSV table with its header on the first line: {str(error).strip()}") from error
     table = table.fillna("").map(str.strip)
     table = table[(table != "").any(axis=1)]
     if table.empty:
@@ -44,8 +44,10 @@ def read_table(path: Path, *layouts: tuple[str, str]) -> pd.DataFrame:
             table = table[list(layout)].set_axis(layouts[0], axis=1)
             if len(gaps := table[(table == "").any(axis=1)]):
                 raise InputError(f"{path} has a row with an empty cell: {','.join(gaps.iloc[0])}")
+            if table.empty:
+                raise InputError(f"{path} has a header but no rows.")
             return table
-    raise InputError(f"{path} needs the header {' or '.join(','.join(layout) for layout in layouts)}.")
+    raise InputError(f"{path} needs the header {' or '.join(','.join(layout) for layout in layouts)} on its first line.")
 
 
 def refuse_placeholder(path: Path, origin: str = "") -> None:
