@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pooch
 import requests
 
 from fslib import store
@@ -61,6 +60,8 @@ def _explained(download: Callable[[], Any], what: str, folder: Path) -> Any:
 
 def _from_zenodo(path: Path) -> None:
     """Download one file, checked against the checksum that its record publishes."""
+    import pooch  # in a notebook, importing it warns of missing widgets
+
     answer = requests.get(ZENODO_RECORD, timeout=30)
     answer.raise_for_status()
     if "html" in answer.headers.get("Content-Type", ""):
