@@ -28,7 +28,9 @@ def read_csv(path: Path) -> pd.DataFrame:
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
-        raise InputError(f"{path} is not a CSV table with its header on the first line: {str(error).strip()}") from error
+        raise InputError(
+            f"{path} is not a CSV table with its header on the first line: {str(error).strip()}"
+        ) from error
     table = table.fillna("").map(str.strip)
     table = table[(table != "").any(axis=1)]
     if table.empty:
@@ -47,7 +49,9 @@ def read_table(path: Path, *layouts: tuple[str, str]) -> pd.DataFrame:
             if table.empty:
                 raise InputError(f"{path} has a header but no rows.")
             return table
-    raise InputError(f"{path} needs the header {' or '.join(','.join(layout) for layout in layouts)} on its first line.")
+    raise InputError(
+        f"{path} needs the header {' or '.join(','.join(layout) for layout in layouts)} on its first line."
+    )
 
 
 def refuse_placeholder(path: Path, origin: str = "") -> None:

@@ -1,7 +1,8 @@
 """Backbones F: from images to feature maps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -9,6 +10,50 @@ from torch import Tensor, nn
 def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
     kernel = 2 * stride + 1
     return nn.Conv2d(inputs, outputs, kernel, stride, padding=stride, bias=False)
+
+
+class FoldedStart(nn.Sequential):
+    """Layers that start with a 3x3 convolution, batch norm and pooling, computed faster on a CPU.
+
+    The first feature map is too large for the cache, and most time goes into moving it. Its batch
+    statistics follow from those of the image patches, so the norm can be folded into the filters,
+    and a few images at a time can pass through the convolution and the pooling.
+    """
+
+    PIXELS_A_CHUNK = 60_000
+
+    def forward(self, input: Tensor) -> Tensor:
+        convolution, norm, pool, *rest = self
+        if not input.is_cpu or type(norm) is not nn.BatchNorm2d or convolution.stride != (1, 1):
+            return super().forward(input)
+        chunks = input.split(max(1, self.PIXELS_A_CHUNK // input[0, 0].numel()))
+        filters = convolution.get_parameter("weight")
+        with torch.autocast("cpu", enabled=False):
+            mean, variance = _statistics(norm, filters, chunks)
+        gain = norm.weight * (variance + norm.eps).rsqrt()
+        filters, bias = filters * gain[:, None, None, None], norm.bias - mean * gain
+        x = torch.cat([pool(F.conv2d(chunk, filters, bias, padding=1)) for chunk in chunks])
+        for layer in rest:
+            x = layer(x)
+        return x
+
+
+def _statistics(norm: nn.BatchNorm2d, filters: Tensor, chunks: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """The mean and variance that `norm` would use on the filters' output. In training, it records them."""
+    running_mean, running_variance = norm.get_buffer("running_mean"), norm.get_buffer("running_var")
+    if not norm.training:
+        return running_mean, running_variance
+    sums, products, count = torch.zeros(27), torch.zeros(27, 27), 0
+    for chunk in chunks:
+        planes = F.pad(chunk.transpose(0, 1).contiguous(), (1, 1, 1, 1))  # (3, N, H + 2, W + 2)
+        patches = planes.unfold(2, 3, 1).unfold(3, 3, 1).permute(0, 4, 5, 1, 2, 3).reshape(27, -1)
+        sums, products, count = sums + patches.sum(1), products.addmm(patches, patches.T), count + patches.shape[1]
+    flat, centre = filters.flatten(1), sums / count
+    mean, variance = flat @ centre, (flat @ (products / count - centre.outer(centre)) * flat).sum(1).clamp(min=0)
+    running_mean.lerp_(mean.detach(), 0.1)
+    running_variance.lerp_(variance.detach() * count / (count - 1), 0.1)
+    norm.get_buffer("num_batches_tracked").add_(1)
+    return mean, variance
 
 
 def conv4(width: int, stride: int) -> nn.Sequential:
@@ -20,7 +65,7 @@ def conv4(width: int, stride: int) -> nn.Sequential:
     for block in range(4):
         layers += [_convolution(width, width) if block else _convolution(3, width, stride), nn.BatchNorm2d(width)]
         layers += [nn.MaxPool2d(2)] * (block < 2) + [nn.ReLU(inplace=True)]
-    return nn.Sequential(*layers)
+    return FoldedStart(*layers)
 
 
 def conv4_plus(width: int, stride: int) -> nn.Sequential:

@@ -34,21 +34,21 @@ class Imagination(nn.Module):
         return imagined * names.any(-1, keepdim=True)
 
 
-def even_out(logits: Tensor, strength: float) -> Tensor:
-    """Hold back the classes that draw most of the other queries. A single query is left as it is."""
+def with_prior(logits: Tensor, strength: float) -> Tensor:
+    """Favour the classes that draw more of the other queries. A single query is left as it is."""
     belief = logits.softmax(-1)
-    return logits - strength * (belief.sum(1, keepdim=True) - belief + 1).log()
+    return logits + strength * (belief.sum(1, keepdim=True) - belief + 1).log()
 
 
 class Round(nn.Module):
     """Queries vote on the classes, and each class moves from its anchor towards its voters."""
 
-    def __init__(self, balance: float) -> None:
+    def __init__(self, prior: float) -> None:
         super().__init__()
-        self.balance, self.log_scale, self.log_vote = balance, scalar(2.3), scalar(-1)
+        self.prior, self.log_scale, self.log_vote = prior, scalar(2.3), scalar(-1)
 
     def forward(self, anchors: Tensor, classes: Tensor, query: Tensor) -> Tensor:
-        belief = even_out(self.log_scale.exp() * query @ classes.mT, self.balance).softmax(-1)  # (B, Q, n)
+        belief = with_prior(self.log_scale.exp() * query @ classes.mT, self.prior).softmax(-1)  # (B, Q, n)
         return unit(anchors + self.log_vote.exp() * belief.mT @ query)
 
 
@@ -60,7 +60,7 @@ class HybridPlus(AdaptedHead):
         "decay": 0.1,
         "swaps": 0.15,
         "variety": 1.0,
-        "balance": 0.05,
+        "prior": 0.4,
         "noise": 1.1,
         "unbalanced": 1.0,
     }
@@ -71,7 +71,7 @@ class HybridPlus(AdaptedHead):
         self.imagination = None if blueprint.variant == "image" else Imagination(blueprint)
         self.log_name_weight, self.trust_slope, self.trust_bias = scalar(0.7), scalar(1), scalar(0)
         self.smoothing, self.log_sharpness, self.log_scale = scalar(0.3), scalar(2), scalar(2.3)
-        self.rounds = nn.ModuleList(Round(self.options["balance"]) for _ in range(2 * blueprint.layers))
+        self.rounds = nn.ModuleList(Round(self.options["prior"]) for _ in range(2 * blueprint.layers))
 
     def named(self, task: Task) -> Tensor | float:
         """(B, n, D): what the names add to each class, as far as the supports bear them out."""
@@ -97,4 +97,4 @@ class HybridPlus(AdaptedHead):
         classes = unit(anchors)
         for round_ in self.rounds:
             classes = round_(anchors, classes, query)
-        return even_out(self.log_scale.exp() * query @ classes.mT, self.options["balance"])
+        return with_prior(self.log_scale.exp() * query @ classes.mT, self.options["prior"])

@@ -1,5 +1,6 @@
 """Equations 1 to 16, against small cases worked by hand or with plain loops."""
 
+from copy import deepcopy
 from math import e, log
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from fslib.models.backbones import conv4, resnet12
+from fslib.models.backbones import FoldedStart, conv4, resnet12
 from fslib.models.encoder import channel_distances
 from fslib.models.head import Blueprint, Task, unit
 from fslib.models.hybrid import Hybrid, balanced_bce
@@ -124,6 +125,19 @@ def test_the_backbones_have_the_stated_shapes():
     assert conv4(64, 1)(images).shape == (2, 64, 21, 21)
     assert resnet12(8, 1)(images).shape == (2, 64, 6, 6)
     assert sum(isinstance(m, nn.Conv2d) and m.kernel_size == (3, 3) for m in resnet12(8, 1).modules()) == 12
+
+
+def test_the_folded_first_block_is_plain_batch_norm(monkeypatch):
+    monkeypatch.setattr(FoldedStart, "PIXELS_A_CHUNK", 300)
+    torch.manual_seed(0)
+    folded, images = conv4(8, 1), torch.randn(5, 3, 12, 12) + 1
+    nn.init.normal_(folded[1].weight)  # some gains are negative, which turns a maximum into a minimum
+    plain, found = nn.Sequential(*deepcopy(folded)), []
+    for network in (folded, plain):
+        (output := network(images)).square().mean().backward()
+        gradients = [parameter.grad for parameter in network.parameters()]
+        found.append((output, gradients, network.state_dict(), network.eval()(images)))
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
 
 
 def test_channel_distances_are_double_centred_distances():
