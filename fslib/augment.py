@@ -26,7 +26,7 @@ def augment(images: Tensor, draws: Tensor, size: int, min_area: float = 0.5, jit
     columns = (width.copysign(flip))[:, None] * steps + (left * (1 - width))[:, None]  # (N, size)
     rows = height[:, None] * steps + (top * (1 - height))[:, None]
     grid = torch.stack(torch.broadcast_tensors(columns[:, None, :], rows[:, :, None]), -1)  # (N, size, size, 2)
-    x = F.grid_sample(images.permute(0, 3, 1, 2).float(), grid, padding_mode="border", align_corners=False)
+    x = F.grid_sample(images.permute(0, 3, 1, 2).float(), grid, padding_mode="reflection", align_corners=False)
 
     brightness, contrast, saturation = (1 + jitter * amount[:, None, None, None] for amount in colour)
     grey = x.mean(1, keepdim=True)

@@ -14,7 +14,12 @@ from fslib.models import HEADS
 from fslib.models.head import unit
 from fslib.pipeline import EVALUATION_SEED
 
-GOLDEN = {}
+GOLDEN = {
+    ("network", 1): [3.9214, 3.9811, 4.2725, 2.3767],
+    ("features", 1): [0.3807, 0.4378],
+    ("head", 1): [3.4464, 2.6123, 2.1578, 3.2589, 0.7806, 2.4016, 0.2328, 3.5634],
+    ("scores", 1): [108, 114, 55, 109, 71, 106],
+}
 
 
 def network(tiny):
