@@ -31,7 +31,7 @@ def balanced_bce(logits: Tensor, same: Tensor) -> Tensor:
 class Hybrid(Head):
     """Fu, Yang, Wang and Xue's model. `variant` picks a row of their Table 3."""
 
-    OPTIONS = {"edge_weight": 0.05, "alignment_weight": 0.1, "unbalanced": 0.0}
+    OPTIONS = {"edge_weight": 0.05, "alignment_weight": 0.1, "noise": 1.4, "unbalanced": 0.0}
     JOINT = NAMES = True
 
     def __init__(self, blueprint: Blueprint) -> None:

@@ -34,14 +34,18 @@ class Layer(nn.Module):
 
     def __init__(self, width: int, mix: float) -> None:
         super().__init__()
-        self.support_mix, self.query_mix = scalar(mix), scalar(0)
+        self.support_mix, self.query_mix, self.centring = scalar(mix), scalar(0), scalar(0.5)
         self.correction = mlp(2 * width, HIDDEN, width, silent=True)
         self.edge_score = EdgeScore()
 
     def forward(self, nodes: Tensor, edges: Tensor, is_support: Tensor) -> tuple[Tensor, Tensor]:
+        # A query shares one vote among the supports, or the best connected class would draw them all.
+        votes = edges / ((edges * is_support[:, None]).sum(1, keepdim=True) + 1e-6)
+        edges = torch.where(is_support[:, None] & ~is_support, votes, edges)
         message = edges @ nodes / edges.sum(-1, keepdim=True)
         mix = torch.where(is_support, self.support_mix, self.query_mix)[:, None]
-        nodes = unit(nodes + mix * message + DAMPING * self.correction(torch.cat([nodes, message], -1)))  # eq. 2
+        nodes = nodes + mix * message + DAMPING * self.correction(torch.cat([nodes, message], -1))  # eq. 2
+        nodes = unit(nodes - self.centring * nodes.mean(1, keepdim=True))
         return nodes, self.edge_score(nodes, nodes)  # eq. 3, before its sigmoid
 
 

@@ -26,6 +26,7 @@ def test_eq_1_initial_edges():
 def test_eq_2_and_3_nodes_then_edges():
     # Support 0 hears (3 * [1, 0] + [0, 1]) / 4 and becomes [7, 1] / sqrt(50). Support 1 becomes [1, 3] / sqrt(10).
     layer = Layer(2, mix=1.0)
+    nn.init.zeros_(layer.centring)
     with torch.no_grad():
         nodes, logits = layer(torch.eye(2)[None], torch.tensor([[[3.0, 1], [1, 1]]]), torch.tensor([True, True]))
     assert nodes[0].numpy() == pytest.approx(np.array([[7, 1] / np.sqrt(50), [1, 3] / np.sqrt(10)]))
@@ -75,10 +76,13 @@ def by_loops(weights, words, support, labels, query, truth, names, variant):
     )
     edge_loss = alignment = 0
     for layer in ("propagation.layers.0", "propagation.layers.1"):
+        for j in queries:
+            graph[:n, j] /= graph[:n, j].sum()
         heard = [sum(graph[a, b] * h[b] for b in nodes) / graph[a].sum() for a in nodes]
         for a in nodes:
             mix = weights[f"{layer}.support_mix" if a < n else f"{layer}.query_mix"]
-            h[a] = norm(h[a] + mix * heard[a] + net(f"{layer}.correction", np.r_[h[a], heard[a]]) / 4)
+            h[a] = h[a] + mix * heard[a] + net(f"{layer}.correction", np.r_[h[a], heard[a]]) / 4
+        h = [norm(x - weights[f"{layer}.centring"] * np.mean(h, 0)) for x in h]
         scored = np.array([[edge(f"{layer}.edge_score", a, b) for b in h] for a in h])
         edge_loss += bce([(scored[a, j], y[a] == y[j]) for a in nodes for j in queries])
         scored[:n, :n] = graph[:n, :n]
