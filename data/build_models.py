@@ -34,6 +34,6 @@ def ship(name: str, **changes: object) -> None:
 
 
 if __name__ == "__main__":
-    ship("conv4", backbone="conv4+")
+    ship("conv4", backbone="conv4+", epochs=25)
     with tempfile.TemporaryDirectory() as scratch:
         ship("dinov2-small", backbone="dinov2-small", dataset=sample(Path(scratch)))

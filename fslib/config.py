@@ -124,7 +124,7 @@ PROFILES: dict[str, dict[str, Any]] = {
 CIFAR = {"image_size": 32, "crop_size": 28, "stride": 1, "epochs": 6, "backbones": ["conv4"], "paper_shots": []}
 ADJUSTMENTS: dict[tuple[str, str], dict[str, Any]] = {
     ("laptop", "conv4+"): {"stride": 2, "image_size": 56, "crop_size": 48, "views": 4, "epochs": 50},
-    ("laptop", "resnet12"): {"stride": 2, "image_size": 56, "crop_size": 48, "views": 2, "width": 32, "epochs": 15},
+    ("laptop", "resnet12"): {"stride": 2, "image_size": 56, "crop_size": 48, "views": 4, "width": 32, "epochs": 24},
     **{(profile, "dinov2-small"): {"image_size": 112} for profile in PROFILES},
     ("laptop", "paper"): {"image_size": 36, "crop_size": 32, "train_queries": 5},
     ("paper", "conv4+"): {"views": 4},
