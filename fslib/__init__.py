@@ -1,5 +1,6 @@
 """Graph networks for images with few labels. docs/reference.md describes the names below."""
 
+from fslib import semi
 from fslib.config import Settings, settings
 from fslib.datasets.prepared import load, prepare
 from fslib.errors import InputError
@@ -22,6 +23,7 @@ __all__ = [
     "notebook_settings",
     "prepare",
     "search",
+    "semi",
     "settings",
     "train",
 ]

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 DRAWS = 8  # uniform numbers that `augment` needs for each image
+SHIFT_DRAWS = 11  # and that `shift` needs
 
 
 def _standardise(images: Tensor) -> Tensor:
@@ -27,8 +28,30 @@ def augment(images: Tensor, draws: Tensor, size: int, min_area: float = 0.5, jit
     rows = height[:, None] * steps + (top * (1 - height))[:, None]
     grid = torch.stack(torch.broadcast_tensors(columns[:, None, :], rows[:, :, None]), -1)  # (N, size, size, 2)
     x = F.grid_sample(images.permute(0, 3, 1, 2).float(), grid, padding_mode="reflection", align_corners=False)
+    return _recolour(x, colour, jitter)
 
+
+def _recolour(x: Tensor, colour: list[Tensor], jitter: float) -> Tensor:
     brightness, contrast, saturation = (1 + jitter * amount[:, None, None, None] for amount in colour)
     grey = x.mean(1, keepdim=True)
     offset = grey * ((1 - saturation) * contrast) + grey.mean((2, 3), keepdim=True) * (1 - contrast)
     return _standardise(offset.addcmul(x, saturation * contrast).mul_(brightness).clamp_(0, 255))
+
+
+def shift(images: Tensor, draws: Tensor, strong: bool, mirror: bool) -> Tensor:
+    """For small images, which resampling would blur: a shift by whole pixels, and a flip.
+
+    A strong view also gets other colours, and a square hole.
+    """
+    move, flip, colour, tint, hole = (2 * draws - 1).split([2, 1, 3, 3, 2], 1)  # in (-1, 1)
+    last, steps = images.shape[1] - 1, torch.arange(images.shape[1], device=images.device)
+    moved = steps + (move[..., None] * (last / 8 + 0.5)).round().long()  # (N, 2, size)
+    rows, columns = (last - (last - moved.abs()).abs()).unbind(1)  # reflected at the borders
+    columns = torch.where((flip < 0) & mirror, columns.flip(1), columns)
+    each = torch.arange(len(images), device=images.device)[:, None, None]
+    x = images[each, rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2).float()
+    if not strong:
+        return _standardise(x)
+    near = (2 * steps / last - 1 - hole[..., None]).abs() < 0.4  # (N, 2, size)
+    kept = ~(near[:, 0, :, None] & near[:, 1, None])[:, None]  # (N, 1, size, size)
+    return _recolour(x, list(colour.T), 0.5).add_(0.3 * tint[..., None, None]).mul_(kept)

@@ -1,7 +1,7 @@
-"""Every setting, and the profiles that give them defaults."""
+"""The few-shot settings, and how a profile gives settings their defaults."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
@@ -21,70 +21,6 @@ def _as_list(value: object) -> object:
 
 Listed = BeforeValidator(_as_list)
 Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path | int) else value)]
-
-
-class Settings(BaseModel):
-    """One experiment. docs/reference.md explains each field. The defaults here are the `paper` profile's."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    profile: str = "paper"
-    dataset: Text = Field("mini-imagenet", min_length=1)
-    words: Text = "glove"
-    out: Text = Field("runs/paper", min_length=1)
-    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
-    precision: Literal["auto", "float32"] = "auto"
-    retrain: bool = False
-    # the backbone and its training
-    recipe: Literal["fast", "paper"] = "paper"
-    backbone: Backbone = "conv4"
-    width: int = Field(64, ge=4, le=256)
-    stride: int = Field(1, ge=1, le=2)
-    image_size: int = Field(84, ge=16, le=512)
-    crop_size: int = Field(84, ge=16, le=512)
-    views: int = Field(1, ge=1, le=4)
-    epochs: PositiveInt = 100
-    batch_size: int = Field(128, ge=2)
-    train_episodes: PositiveInt = 300_000
-    decay_episodes: PositiveInt = 15_000
-    episode_batch: PositiveInt = 1
-    patience: PositiveInt = 10
-    # the head and its training
-    method: Method = "hybrid"
-    variant: Variant = "full"
-    layers: int = Field(3, ge=0, le=16)
-    supplementary: Literal["training", "task"] = "training"
-    options: dict[str, float] = {}
-    head_steps: PositiveInt = 1000
-    train_queries: PositiveInt = 15
-    seed: int = Field(0, ge=0, lt=2**32)
-    # the episodes that measure it
-    n_way: int = Field(5, ge=2)
-    n_shot: PositiveInt = 1
-    n_query: PositiveInt = 15
-    split: Literal["val", "test"] = "test"
-    episodes: int = Field(10_000, ge=2, le=1_000_000)
-    val_episodes: int = Field(600, ge=2, le=1_000_000)
-    # what the notebooks sweep
-    seeds: PositiveInt = 3
-    shots: Annotated[tuple[PositiveInt, ...], Listed, Field(min_length=1)] = (1, 5)
-    backbones: Annotated[tuple[Backbone, ...], Listed, Field(min_length=1)] = ("conv4", "conv4+", "resnet12")
-    max_layers: Annotated[NonNegativeInt, Field(le=16)] = 5
-    paper_shots: Annotated[tuple[PositiveInt, ...], Listed] = (1, 5)
-    # your own images
-    support: Text | None = None
-    query: Text | None = None
-    model: Text = "conv4"
-    inductive: bool = False
-
-    _chosen: dict[str, Any] = {}
-
-    def but(self, **changes: Any) -> "Settings":
-        """These settings with some changed. What was left to the profile follows the change."""
-        return settings(**{**self._chosen, **changes})
-
-    def pick(self, *names: str) -> dict[str, Any]:
-        return self.model_dump(mode="json", include=set(names))
 
 
 PROFILES: dict[str, dict[str, Any]] = {
@@ -134,35 +70,121 @@ ADJUSTMENTS: dict[tuple[str, str], dict[str, Any]] = {
 }
 
 
+class Common(BaseModel):
+    """The settings of both papers' experiments."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    profile: str = "paper"
+    out: Text = Field("runs/paper", min_length=1)
+    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    precision: Literal["auto", "float32"] = "auto"
+    retrain: bool = False
+    split: Literal["val", "test"] = "test"
+    seed: int = Field(0, ge=0, lt=2**32)
+    seeds: PositiveInt = 3
+
+    PROFILES: ClassVar[dict[str, dict[str, Any]]]
+    _chosen: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, profile: str, **changes: Any) -> Self:
+        if profile not in cls.PROFILES:
+            raise unknown("profile", str(profile), cls.PROFILES)
+        for name in changes:
+            if name not in cls.model_fields:
+                raise unknown("setting", name, cls.model_fields)
+        chosen = {"profile": profile} | {name: value for name, value in changes.items() if value is not None}
+        defaults = {"out": f"runs/{profile}"} | cls.PROFILES[profile]
+        return cls._checked(defaults | cls._checked(defaults, chosen)._implied(), chosen)
+
+    @classmethod
+    def _checked(cls, defaults: dict[str, Any], chosen: dict[str, Any]) -> Self:
+        try:
+            result = cls(**defaults | chosen)
+        except ValidationError as error:
+            faults = [f"{fault['loc'][0]}={fault['input']!r}: {fault['msg']}" for fault in error.errors()]
+            raise InputError(". ".join(faults) + ".") from None
+        result._chosen = chosen
+        return result
+
+    def _implied(self) -> dict[str, Any]:
+        """The defaults that follow from other settings."""
+        raise NotImplementedError
+
+    def but(self, **changes: Any) -> Self:
+        """These settings with some changed. What was left to the profile follows the change."""
+        return self.of(**self._chosen | changes)
+
+    def is_chosen(self, name: str) -> bool:
+        return name in self._chosen
+
+    def pick(self, *names: str) -> dict[str, Any]:
+        return self.model_dump(mode="json", include=set(names))
+
+
+class Settings(Common):
+    """One few-shot experiment. docs/reference.md explains each field. The defaults here are the `paper` profile's."""
+
+    dataset: Text = Field("mini-imagenet", min_length=1)
+    words: Text = "glove"
+    # the backbone and its training
+    recipe: Literal["fast", "paper"] = "paper"
+    backbone: Backbone = "conv4"
+    width: int = Field(64, ge=4, le=256)
+    stride: int = Field(1, ge=1, le=2)
+    image_size: int = Field(84, ge=16, le=512)
+    crop_size: int = Field(84, ge=16, le=512)
+    views: int = Field(1, ge=1, le=4)
+    epochs: PositiveInt = 100
+    batch_size: int = Field(128, ge=2)
+    train_episodes: PositiveInt = 300_000
+    decay_episodes: PositiveInt = 15_000
+    episode_batch: PositiveInt = 1
+    patience: PositiveInt = 10
+    # the head and its training
+    method: Method = "hybrid"
+    variant: Variant = "full"
+    layers: int = Field(3, ge=0, le=16)
+    supplementary: Literal["training", "task"] = "training"
+    options: dict[str, float] = {}
+    head_steps: PositiveInt = 1000
+    train_queries: PositiveInt = 15
+    # the episodes that measure it
+    n_way: int = Field(5, ge=2)
+    n_shot: PositiveInt = 1
+    n_query: PositiveInt = 15
+    episodes: int = Field(10_000, ge=2, le=1_000_000)
+    val_episodes: int = Field(600, ge=2, le=1_000_000)
+    # what the notebooks sweep
+    shots: Annotated[tuple[PositiveInt, ...], Listed, Field(min_length=1)] = (1, 5)
+    backbones: Annotated[tuple[Backbone, ...], Listed, Field(min_length=1)] = ("conv4", "conv4+", "resnet12")
+    max_layers: Annotated[NonNegativeInt, Field(le=16)] = 5
+    paper_shots: Annotated[tuple[PositiveInt, ...], Listed] = (1, 5)
+    # your own images
+    support: Text | None = None
+    query: Text | None = None
+    model: Text = "conv4"
+    inductive: bool = False
+
+    PROFILES: ClassVar[dict[str, dict[str, Any]]] = PROFILES
+
+    def _implied(self) -> dict[str, Any]:
+        implied: dict[str, Any] = {}
+        for subject in (self.backbone, self.recipe, self.dataset):
+            implied |= ADJUSTMENTS.get((self.profile, subject), {})
+        usual = self._checked(PROFILES[self.profile] | implied, {})
+        if self.is_chosen("image_size"):  # crops keep their share of the image
+            implied["crop_size"] = max(16, round(self.image_size * usual.crop_size / usual.image_size))
+        if self.is_chosen("n_query"):  # a set that is too small for more queries is so in training too
+            implied["train_queries"] = min(self.n_query, usual.train_queries)
+        if self.is_chosen("n_shot"):
+            implied["shots"] = [self.n_shot]
+        if self.is_chosen("backbone"):
+            implied["backbones"] = [self.backbone]
+        return implied
+
+
 def settings(profile: str = "demo", **changes: Any) -> Settings:
     """A profile's defaults with some changed, validated. A value of None changes nothing."""
-    if profile not in PROFILES:
-        raise unknown("profile", str(profile), PROFILES)
-    for name in changes:
-        if name not in Settings.model_fields:
-            raise unknown("setting", name, Settings.model_fields)
-    chosen = {"profile": profile} | {name: value for name, value in changes.items() if value is not None}
-    defaults = {"out": f"runs/{profile}"} | PROFILES[profile]
-    first = _validate(defaults | chosen)
-    for subject in (first.backbone, first.recipe, first.dataset):
-        defaults |= ADJUSTMENTS.get((profile, subject), {})
-    if "image_size" in chosen:  # crops keep their share of the image
-        usual = _validate(defaults)
-        defaults["crop_size"] = max(16, round(first.image_size * usual.crop_size / usual.image_size))
-    if "n_query" in chosen:  # a set that is too small for more queries is so in training too
-        defaults["train_queries"] = min(first.n_query, _validate(defaults).train_queries)
-    if "n_shot" in chosen:
-        defaults["shots"] = [first.n_shot]
-    if "backbone" in chosen:
-        defaults["backbones"] = [first.backbone]
-    result = _validate(defaults | chosen)
-    result._chosen = chosen
-    return result
-
-
-def _validate(values: dict[str, Any]) -> Settings:
-    try:
-        return Settings(**values)
-    except ValidationError as error:
-        faults = [f"{fault['loc'][0]}={fault['input']!r}: {fault['msg']}" for fault in error.errors()]
-        raise InputError(". ".join(faults) + ".") from None
+    return Settings.of(profile, **changes)

@@ -2,19 +2,20 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from fslib import hardware
-from fslib.config import Settings, settings
+from fslib.config import Common, Settings
 
 PLAIN = (type(None), str, int, float, list, tuple, dict, Path)
+Kind = TypeVar("Kind", bound=Common)
 
 
-def notebook_settings(variables: Mapping[str, Any]) -> Settings:
+def notebook_settings(variables: Mapping[str, Any], kind: type[Kind] = Settings) -> Kind:  # type: ignore[assignment]
     """Resolve, validate and show the settings that a notebook's parameters give. Pass `globals()`."""
     # A cell that is run again may find a trained `model` or a tensor `query`, which are no parameters.
-    given = {name: variables[name] for name in Settings.model_fields if isinstance(variables.get(name, ...), PLAIN)}
-    s = settings(**given)
+    given = {name: variables[name] for name in kind.model_fields if isinstance(variables.get(name, ...), PLAIN)}
+    s = kind.of(**{"profile": "demo", **given})
     print(f"Running on {hardware.describe(hardware.choose(s.device))}.")
     print(", ".join(f"{name}={value}" for name, value in s.model_dump().items() if name in given))
     return s

@@ -150,7 +150,7 @@ class Results:
         rows = self._read()[0]
         rows = _matching(rows, {"experiment": experiment, "dataset": dataset})
         if len(rows):
-            rows = _matching(rows, rows.iloc[-1][["split", "n_way", "n_query", "episodes"]].to_dict())
+            rows = _matching(rows, rows.iloc[-1][["split", "n_way", "n_query", "episodes"]].dropna().to_dict())
         return _matching(rows, where)
 
     def scores(self, rows: pd.DataFrame) -> np.ndarray:

@@ -14,8 +14,8 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from nbconvert import HTMLExporter
 
-from fslib import hardware, report, store
-from fslib.config import Settings, settings
+from fslib import hardware, report, semi, store
+from fslib.config import Settings
 from fslib.errors import InputError, unknown
 from fslib.results import Results, check_demo_folder
 
@@ -48,8 +48,12 @@ def run(names: Sequence[str], profile: str, out: str | None, parameters: Mapping
         if not any(name in names for names in declared.values()):
             raise unknown("parameter", name, set().union(*declared.values()))
     given = {"profile": profile, "out": out, **parameters}
-    s = settings(**{name: value for name, value in given.items() if name in Settings.model_fields})  # type: ignore[arg-type]
-    values = given | s.pick(*given)  # typed, so that `false` is False
+    values = {}
+    for path, own in declared.items():
+        kind, wanted = semi.Settings if "n_labels" in own else Settings, own | {"profile", "out"}
+        s = kind.of(**{name: given[name] for name in given if name in wanted & set(kind.model_fields)})  # type: ignore[arg-type]
+        typed = given | s.pick(*given)  # so that `false` is False
+        values[path] = {name: typed[name] for name in given if name in own}
     folder = Path(s.out).expanduser()
     if s.profile == "demo":
         check_demo_folder(folder)
@@ -58,7 +62,7 @@ def run(names: Sequence[str], profile: str, out: str | None, parameters: Mapping
     (folder / "notebooks").mkdir(parents=True, exist_ok=True)
     (folder / "report.html").unlink(missing_ok=True)
     os.environ["FSLIB_STARTED"] = str(time.time())
-    executed = [_execute(path, folder, {n: values[n] for n in values if n in declared[path]}) for path in declared]
+    executed = [_execute(path, folder, values[path]) for path in declared]
     if len((results := Results(folder)).table):
         report.redraw(results, folder)
     return _bind(executed, folder / "report.html", s.profile)

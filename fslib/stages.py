@@ -21,7 +21,7 @@ from fslib.models.pretrained import EXTERNAL
 from fslib.training import fit, seeded
 
 # A stage's number goes up when its behaviour changes, so that the store's older copies are not reused.
-REVISIONS = {"network": 1, "features": 1, "head": 2, "scores": 1}
+REVISIONS = {"network": 1, "features": 1, "head": 2, "scores": 1, "scuttle": 1}
 UNTRAINED: dict[str, Any] = {"history": [], "seconds": 0.0}
 HEAD_SETTINGS = ("method", "variant", "layers", "supplementary", "options", "train_queries", "seed")
 SHAPE_SETTINGS = ("n_way", "n_shot", "n_query", "val_episodes")
@@ -47,7 +47,7 @@ def network_stage(s: Settings, data: ImageSet, names: Tensor) -> Path:
                 facts = fit(recipes.episodic_training(s, data, encoder, head, names), work)
             elif s.backbone not in EXTERNAL:
                 facts = fit(recipes.pretraining(s, data, encoder, device), work)
-        weights = [_write(parts[name].state_dict(), work, name) for name in parts if parallel.is_leader()]
+        weights = [write_tensors(parts[name].state_dict(), work, name) for name in parts if parallel.is_leader()]
         return facts | {"weights": weights, "device": hardware.describe(device), "processes": parallel.size()}
 
     key = [REVISIONS["network"], data.digest, s.pick(*NETWORK_SETTINGS, *RECIPE_SETTINGS[s.recipe])]
@@ -68,8 +68,8 @@ def feature_stage(s: Settings, data: ImageSet, network: Path) -> Path:
             features.fit_whitening(s, encoder, data)
         else:
             encoder.load_state_dict(weights)
-        _write(encoder.state_dict(), work, "encoder")
-        return {"weights": _write({"vectors": features.extract(s, encoder, data.images).half()}, work, "features")}
+        write_tensors(encoder.state_dict(), work, "encoder")
+        return {"weights": write_tensors({"vectors": features.extract(s, encoder, data.images).half()}, work, "features")}
 
     key = [REVISIONS["features"], network.name, identity(network), s.image_size, s.views]
     return store.stage("features", f"{s.backbone}-{data.name}", key, build, s.retrain)
@@ -85,7 +85,7 @@ def head_stage(s: Settings, data: ImageSet, view: Features, network: Path, featu
         facts = finish_head(s, data, head, view, work)
         base, size = len(data.samplers["train"].classes), data.images.shape[1]
         return facts | {
-            "weights": _write(head.state_dict(), work, "head"),
+            "weights": write_tensors(head.state_dict(), work, "head"),
             # what fslib.checkpoint needs to rebuild the model
             "features": feature_folder.name,
             "settings": s.model_dump(mode="json"),
@@ -132,7 +132,7 @@ def _digest(names: Tensor) -> str:
     return store.digest(names.cpu().numpy().tobytes())
 
 
-def _write(tensors: Mapping[str, Tensor], folder: Path, name: str) -> str:
+def write_tensors(tensors: Mapping[str, Tensor], folder: Path, name: str) -> str:
     content = safetensors.torch.save({key: tensor.cpu().contiguous() for key, tensor in tensors.items()})
     with store.atomic(folder / f"{name}.safetensors") as temporary:
         temporary.write_bytes(content)

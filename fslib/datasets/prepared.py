@@ -19,7 +19,7 @@ from fslib.errors import InputError, unknown
 from fslib.progress import progress
 
 REVISION = 1
-BUNDLED_SETS = ("emoji",)
+BUNDLED_SETS = ("emoji", "fashion-mnist-sample")
 
 
 @dataclass(frozen=True, eq=False)

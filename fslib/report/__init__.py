@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from fslib import store
 from fslib.errors import InputError, unknown
-from fslib.report import claims, plots, tables
+from fslib.report import claims, plots, scuttle, tables
 from fslib.report.markup import Table
 from fslib.results import Results, file_name
 
@@ -19,12 +19,15 @@ FIGURES: dict[str, Callable[[Results, str], Figure | None]] = {
     "ablation": plots.ablation,
     "attention": plots.attention,
     "layers": plots.layers,
+    "scuttle": scuttle.accuracy,
+    "neighbours": scuttle.neighbours,
 }
 TABLES: dict[str, Callable[[Results, str], list[Table]]] = {
     "search": tables.search,
     "comparison": tables.comparison,
     "ablation": tables.ablation,
     "layers": tables.layers,
+    "scuttle": scuttle.tables,
 }
 PAPER_DATASETS = ("mini-imagenet", "tiered-imagenet")  # Tables 1 and 2, which say "not run" until they are
 
@@ -73,5 +76,6 @@ def redraw(results: Results, folder: Path) -> list[Path]:
         raise InputError(f"{results.folder} holds no results.csv with rows. `fslib run --out DIR` makes one.")
     jobs = [(name, dataset) for dataset in datasets for name in FIGURES | TABLES]
     jobs += [("comparison", dataset) for dataset in PAPER_DATASETS if dataset not in datasets]
+    jobs += [("scuttle", dataset) for dataset in scuttle.DATASETS if dataset not in datasets]
     jobs += [("claims", claims.subject(results))]
     return [path for name, dataset in jobs for path in draw(results, name, dataset, folder)]

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from fslib.report import scuttle
 from fslib.report.markup import Table
 from fslib.report.tables import episode_note, latest_setup, published
 from fslib.results import Estimate, Results
@@ -21,13 +22,17 @@ CLAIMS = {
     "e": "At 1-shot, accuracy rises from 1 to 3 layers, then stays flat to 5",
     "f": "Class names help",
     "g": "Names help more at 1-shot than at 5-shot",
+    "h": "SCUTTLE beats the 3-layer CNN by 5 points or more, at the label counts that we ran",
+    "i": "SCUTTLE's fusion also helps deeper CNNs",
 }
+MARGIN = 5  # of claim (h)
 
 
-def verdict(difference: Estimate | None, expected: str) -> str:
-    """Judge a paired difference that a claim expects to be `above` 0, `below` 0 or `flat`."""
+def verdict(difference: Estimate | None, expected: str, margin: float = 0) -> str:
+    """Judge a paired difference that a claim expects to be `above` a margin, `below` it or `flat`."""
     if difference is None:
         return NOT_RUN
+    difference = Estimate(difference.mean - margin, difference.ci95, tuple(seed - margin for seed in difference.seeds))
     sign = -1 if expected == "below" else 1
     low, high = sign * difference.mean - difference.ci95, sign * difference.mean + difference.ci95
     if expected == "flat":
@@ -55,15 +60,16 @@ class Part:
     expected: str
     difference: Estimate | None
     quoted: bool = False
+    margin: float = 0
 
     @property
     def verdict(self) -> str:
-        return QUOTED if self.quoted and self.difference else verdict(self.difference, self.expected)
+        return QUOTED if self.quoted and self.difference else verdict(self.difference, self.expected, self.margin)
 
 
 def subject(results: Results) -> str:
     """The data set that the few-shot claims are tested on: the paper's, or else the latest."""
-    datasets = list(results.table["dataset"])
+    datasets = list(results.table.query("experiment != 'scuttle'")["dataset"])
     return "mini-imagenet" if "mini-imagenet" in datasets or not datasets else datasets[-1]
 
 
@@ -132,19 +138,26 @@ def parts(results: Results, dataset: str) -> Iterator[Part]:
     yield Part("g", "(full - image) at 1-shot - the same at 5-shot", "above", results.difference(*terms))
 
 
-def tables(results: Results, dataset: str) -> list[Table]:
-    """The verdicts, then every comparison behind them."""
-    found = list(parts(results, dataset))
-    summary = pd.DataFrame(
-        {"claim": f"({claim}) {text}", "verdict": overall([part.verdict for part in found if part.claim == claim])}
-        for claim, text in CLAIMS.items()
-    )
+def scuttle_parts(results: Results) -> Iterator[Part]:
+    """The comparisons behind (h) and (i), on shuffled batches of the paper's data sets, or else of the latest."""
+    ran = list(results.table.query("experiment == 'scuttle'")["dataset"])
+    for dataset in scuttle.DATASETS if set(ran) & set(scuttle.DATASETS) else ran[-1:]:
+        rows = scuttle.usual(results, dataset, protocol="shuffled")
+        if rows.empty:
+            yield Part("h", f"scuttle - cnn3, {dataset}", "above", None, margin=MARGIN)
+        for (backbone, count), block in rows.groupby(["backbone", "n_labels"]):
+            claim, margin = ("h", MARGIN) if backbone == "cnn3" else ("i", 0)
+            text = f"scuttle - {backbone}, {dataset}, {count} labels"
+            yield Part(claim, text, "above", scuttle.gain(results, block, "scuttle", "cnn"), margin=margin)
+
+
+def _details(found: list[Part]) -> pd.DataFrame:
     ran = {part.claim for part in found if part.difference}
-    details = pd.DataFrame(
+    return pd.DataFrame(
         {
             "claim": f"({part.claim})",
             "comparison": part.comparison,
-            "claimed": part.expected,
+            "claimed": f"{part.expected} {part.margin or ''}",
             "difference": f"{part.difference:+}" if part.difference else "",
             "each seed": ", ".join(f"{seed:+.2f}" for seed in part.difference.seeds) if part.difference else "",
             "verdict": part.verdict,
@@ -152,11 +165,21 @@ def tables(results: Results, dataset: str) -> list[Table]:
         for part in found
         if part.claim in ran
     )
-    rows = results.table.query("dataset == @dataset")
-    warning = (
-        "" if dataset == "mini-imagenet" else "This is not the paper's data set, so it is no verdict on the papers."
+
+
+def tables(results: Results, dataset: str) -> list[Table]:
+    """The verdicts, then every comparison behind them."""
+    few_shot, semi = list(parts(results, dataset)), list(scuttle_parts(results))
+    summary = pd.DataFrame(
+        {"claim": f"({claim}) {text}", "verdict": overall([p.verdict for p in few_shot + semi if p.claim == claim])}
+        for claim, text in CLAIMS.items()
     )
-    return [
-        Table(f"The claims, tested on {dataset}.", summary, warning),
-        Table("Paired differences in points.", details, episode_note(rows) if len(rows) else ""),
-    ]
+    rows = results.table.query("experiment != 'scuttle' and dataset == @dataset")
+    semi_rows = results.table.query("experiment == 'scuttle'")
+    own = dataset == "mini-imagenet" and (semi_rows.empty or semi_rows["dataset"].isin(scuttle.DATASETS).any())
+    found = [Table("The claims.", summary, "" if own else "On other data than the papers', this is no verdict on them.")]
+    if len(rows):
+        found.append(Table(f"Few-shot, {dataset}: paired differences in points.", _details(few_shot), episode_note(rows)))
+    if len(semi_rows):
+        found.append(Table("Semi-supervised: paired differences in points.", _details(semi), scuttle.note(semi_rows)))
+    return found
