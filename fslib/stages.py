@@ -69,7 +69,9 @@ def feature_stage(s: Settings, data: ImageSet, network: Path) -> Path:
         else:
             encoder.load_state_dict(weights)
         write_tensors(encoder.state_dict(), work, "encoder")
-        return {"weights": write_tensors({"vectors": features.extract(s, encoder, data.images).half()}, work, "features")}
+        return {
+            "weights": write_tensors({"vectors": features.extract(s, encoder, data.images).half()}, work, "features")
+        }
 
     key = [REVISIONS["features"], network.name, identity(network), s.image_size, s.views]
     return store.stage("features", f"{s.backbone}-{data.name}", key, build, s.retrain)

@@ -1,6 +1,6 @@
 import torch
 
-from fslib.augment import DRAWS, augment, resize
+from fslib.augment import DRAWS, SHIFT_DRAWS, augment, resize, shift
 
 IMAGES = torch.randint(0, 256, (2, 8, 8, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 
@@ -17,3 +17,19 @@ def test_the_smallest_crop_can_sit_in_a_corner():
     torch.testing.assert_close(
         augment(IMAGES, draws, 4, min_area=0.25), resize(IMAGES[:, 4:, :4], 4), atol=1e-4, rtol=0
     )
+
+
+def test_a_shift_moves_whole_pixels_and_mirrors_only_if_allowed():
+    draws = torch.full((2, SHIFT_DRAWS), 0.5)
+    draws[0, 0], draws[1, 2] = 1, 0  # one pixel up, and a flip
+    plain = resize(IMAGES, 8)
+    moved = plain[0][:, [1, 2, 3, 4, 5, 6, 7, 6]]
+    assert torch.equal(shift(IMAGES, draws, strong=False, mirror=True), torch.stack([moved, plain[1].flip(2)]))
+    assert torch.equal(shift(IMAGES, draws, strong=False, mirror=False), torch.stack([moved, plain[1]]))
+
+
+def test_a_strong_view_has_a_hole():
+    expected = resize(IMAGES, 8)
+    expected[..., 3:5, 3:5] = 0
+    found = shift(IMAGES, torch.full((2, SHIFT_DRAWS), 0.5), strong=True, mirror=True)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)

@@ -7,7 +7,7 @@ import papermill
 import pytest
 
 import fslib
-from fslib import cli, runner
+from fslib import cli, report, runner
 from fslib.datasets.classes import benchmarks
 
 
@@ -21,23 +21,19 @@ def notebook(folder, *cells):
 
 def test_every_notebook_runs_and_a_second_run_trains_nothing(tmp_path, home, flags):
     out = tmp_path / "out {1}"
-    command = ["--out", str(out), *flags(shots=1, max_layers=1, paper_shots=1)]
+    command = ["--out", str(out), *flags(shots=1, max_layers=1, paper_shots=1, steps=20, label_counts=16)]
     assert cli.main(["run", *command]) == 0
     assert [path.name for path in sorted((out / "notebooks").iterdir())] == [path.name for path in runner.find([])]
     table = pd.read_csv(out / "results.csv")
-    assert set(table["experiment"]) >= {"comparison", "ablation", "layers"} and set(table["recipe"]) >= {
-        "fast",
-        "paper",
-    }
+    assert set(table["experiment"]) >= {"comparison", "ablation", "layers", "scuttle"}
+    assert set(table["recipe"]) >= {"fast", "paper"}
     assert table.query("experiment == 'comparison' and recipe == 'fast'").groupby("method").size().tolist() == [3] * 8
     assert table.query("dataset == 'animals'")["accuracy"].median() > 60
     assert "no verdict on the papers" in (out / "report.html").read_text()
 
     assert cli.main(["figures", "--results", str(out), "--out", str(tmp_path / "again")]) == 0
     drawn = {path.name: path.read_bytes() for path in (tmp_path / "again").iterdir()}
-    assert {
-        f"{name}-animals.png" for name in ("training", "edges", "comparison", "ablation", "attention", "layers")
-    } < set(drawn)
+    assert {f"{name}-animals.png" for name in report.FIGURES} < set(drawn)
     assert drawn == {name: (out / name).read_bytes() for name in drawn}
 
     stages = {path: path.read_bytes() for path in home.rglob("stage.json")}

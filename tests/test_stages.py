@@ -4,12 +4,13 @@ Otherwise users' stores would go on serving what the old code made.
 """
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
 
 import fslib
-from fslib import stages
+from fslib import semi, stages
 from fslib.models import HEADS
 from fslib.models.head import unit
 from fslib.pipeline import EVALUATION_SEED
@@ -19,6 +20,7 @@ GOLDEN = {
     ("features", 1): [0.3807, 0.4378],
     ("head", 2): [3.4464, 2.6123, 2.1578, 3.2589, 0.7806, 2.4016, 0.2011, 3.5634],
     ("scores", 1): [108, 114, 55, 109, 71, 106],
+    ("scuttle", 1): [2.8680, 3.0349, 2.8535],
 }
 
 
@@ -50,6 +52,12 @@ def scores(tiny):
     return episodes.query[0, :6].tolist()
 
 
-@pytest.mark.parametrize("stage", [network, features, head, scores])
+def scuttle(tiny):
+    s = semi.settings("demo", **tiny.pick("dataset", "image_size", "precision", "device"), n_labels=32, steps=4)
+    with patch("fslib.semi.recipe.ROUND", 2):
+        return [semi.train(s.but(method=name)).history["loss"].mean() for name in ("cnn", "scuttle", "scuttle+")]
+
+
+@pytest.mark.parametrize("stage", [network, features, head, scores, scuttle])
 def test_a_stage_behaves_as_its_revision_did(tiny, stage):
     assert stage(tiny) == pytest.approx(GOLDEN[stage.__name__, stages.REVISIONS[stage.__name__]], rel=2e-3)

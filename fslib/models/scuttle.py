@@ -78,4 +78,5 @@ def propagate(features: Tensor, beliefs: Tensor, k: int, share: float = 0.6, axe
     features = F.normalize(features @ half_whitening.to(features.device))
     found = [(chunk @ features.T).topk(min(k + 1, len(features))) for chunk in features.split(1024)]
     cosines, nearest = (torch.cat(parts)[:, 1:] for parts in zip(*found, strict=True))  # the first is itself
-    return beliefs.lerp(((10 * cosines).softmax(1)[..., None] * beliefs[nearest]).sum(1), share)
+    votes = ((10 * cosines).softmax(1)[..., None] * beliefs[nearest]).sum(1)
+    return F.normalize(beliefs.lerp(votes, share), p=1)

@@ -177,9 +177,13 @@ def tables(results: Results, dataset: str) -> list[Table]:
     rows = results.table.query("experiment != 'scuttle' and dataset == @dataset")
     semi_rows = results.table.query("experiment == 'scuttle'")
     own = dataset == "mini-imagenet" and (semi_rows.empty or semi_rows["dataset"].isin(scuttle.DATASETS).any())
-    found = [Table("The claims.", summary, "" if own else "On other data than the papers', this is no verdict on them.")]
+    found = [
+        Table("The claims.", summary, "" if own else "On other data than the papers', this is no verdict on them.")
+    ]
     if len(rows):
-        found.append(Table(f"Few-shot, {dataset}: paired differences in points.", _details(few_shot), episode_note(rows)))
+        found.append(
+            Table(f"Few-shot, {dataset}: paired differences in points.", _details(few_shot), episode_note(rows))
+        )
     if len(semi_rows):
         found.append(Table("Semi-supervised: paired differences in points.", _details(semi), scuttle.note(semi_rows)))
     return found

@@ -69,7 +69,9 @@ def tables(results: Results, dataset: str) -> list[Table]:
             line["shuffled"] = f"{results.estimate(own)}"
             for control in ("cnn", "pseudo-label"):
                 wanted = method != "cnn" if control == "cnn" else method == "scuttle+"
-                line[f"minus {control}"] = f"{gap:+}" if wanted and (gap := gain(results, fair, method, control)) else ""
+                line[f"minus {control}"] = (
+                    f"{gap:+}" if wanted and (gap := gain(results, fair, method, control)) else ""
+                )
             line["sorted by class"] = f"{results.estimate(leaky[leaky['method'] == method]) or ''}"
             lines.append(line)
     found = [Table(f"SCUTTLE on {dataset}.", pd.DataFrame(lines), f"{note(rows)} Sorted batches leak labels.")]

@@ -55,7 +55,9 @@ def load(s: Settings, hold_out: bool = True) -> Pool:
         digest = store.digest(digest.encode() + pixels[len(data.labels) :].tobytes())
     hidden = np.concatenate([np.sort(train[count:]), np.arange(len(data.labels), len(pixels))])
     val, test = (np.flatnonzero(parts == part) for part in (VAL, TEST))
-    return Pool(data.name, digest, list(data.classes["id"]), pixels, data.labels, train[:count], hidden, val, test, files)
+    return Pool(
+        data.name, digest, list(data.classes["id"]), pixels, data.labels, train[:count], hidden, val, test, files
+    )
 
 
 def _turns(labels: np.ndarray) -> np.ndarray:
@@ -72,7 +74,9 @@ def _parts(data: prepared.ImageSet) -> np.ndarray:
     rows = np.random.default_rng(0).permutation(np.flatnonzero(parts == TRAIN))
     sizes, turns, taken = np.bincount(data.labels[rows]), _turns(data.labels[rows]), 0
     if small := list(data.classes["id"][sizes <= len(missing)]):
-        raise InputError(f"Each class needs at least {len(missing) + 1} images, but {listed(map(repr, small))} has fewer.")
+        raise InputError(
+            f"Each class needs at least {len(missing) + 1} images, but {listed(map(repr, small))} has fewer."
+        )
     for part in missing:
         count = np.maximum(1, SHARES[part] * sizes).astype(int)[data.labels[rows]]
         parts[rows[(taken <= turns) & (turns < taken + count)]] = part

@@ -19,7 +19,7 @@ from fslib.training import Plan, adam, convolution_optimisers, warm_then_fall
 WITH_GCN, SELF_TAUGHT = ("gcn", "no-edges", "scuttle"), ("pseudo-label", "scuttle+")
 ROUND = 50  # steps between two guesses of the hidden labels. Checkpoints fall between rounds.
 BANK = 4000  # unlabelled images guessed in a round, beside as many labelled ones at most
-ALIGN=5
+ALIGN = 5
 NEIGHBOURS = 15  # in the bank's graph
 
 

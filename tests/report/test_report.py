@@ -40,7 +40,7 @@ def test_verdicts_follow_the_rows_and_ignore_our_extensions(tmp_path, score):
     results.add("layers", [score(base + gain, layers=count) for count, gain in enumerate([0, 1, 2, 3, 3.1, 2.9])])
     results.add("comparison", [score(base), score(base + 1, method="tpn"), score(base + 9, method="hybrid+")])
     verdicts = claims.tables(results, "mini-imagenet")[0].cells["verdict"]
-    assert dict(zip("abcdefg", verdicts, strict=True)) == {
+    assert dict(zip("abcdefghi", verdicts, strict=True)) == {
         "a": claims.NOT_SEEN,
         "b": claims.QUOTED,
         "c": claims.NOT_RUN,
@@ -48,7 +48,26 @@ def test_verdicts_follow_the_rows_and_ignore_our_extensions(tmp_path, score):
         "e": claims.HOLDS,
         "f": claims.NOT_SEEN,
         "g": claims.HOLDS,
+        "h": claims.NOT_RUN,
+        "i": claims.NOT_RUN,
     }
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(3, claims.NOT_SEEN), (6, "holds where measured")])
+def test_scuttle_is_held_to_five_points_on_shuffled_batches(tmp_path, score, gain, verdict):
+    def row(method, gain, **changes):
+        usual = {"dataset": "cifar10", "backbone": "cnn3", "variant": "", "layers": 1, "n_labels": 1000}
+        usual |= {"protocol": "shuffled", "method": method, "settings": {"test_batch": 125}}
+        return score(np.array([40.0, 60, 50]) + gain, **usual | changes)
+
+    rows = [row("cnn", 0), row("scuttle", gain), row("scuttle", 9, protocol="sorted"), row("scuttle+", 9)]
+    rows += [
+        row("scuttle", 9, variant="k=2"),
+        row("cnn", 0, backbone="resnet18"),
+        row("scuttle", 1, backbone="resnet18"),
+    ]
+    (results := Results(tmp_path)).add("scuttle", rows)
+    assert claims.tables(results, "mini-imagenet")[0].cells["verdict"].tolist()[-2:] == [verdict, claims.HOLDS]
 
 
 def test_a_table_that_was_not_run_says_so_and_gives_the_command(tmp_path, score):

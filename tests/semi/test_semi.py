@@ -1,0 +1,124 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from fslib import InputError, cli, semi, store, training
+from fslib.semi import pipeline, pool, recipe
+from fslib.semi.config import Method
+
+NAMES = ["ant", "bear", "cat"]
+
+
+@pytest.fixture
+def small(tmp_path, write_classes, monkeypatch):
+    monkeypatch.setattr(recipe, "ROUND", 10)
+    sizes = {"image_size": 16, "n_labels": 9, "steps": 40, "labelled_batch": 9, "unlabelled_batch": 12}
+    return semi.settings("demo", dataset=write_classes(tmp_path / "set", NAMES, 30), device="cpu", **sizes)
+
+
+def afresh(s):
+    shutil.rmtree(store.home() / "networks")
+    return semi.train(s)
+
+
+def same(first, second):
+    return all(
+        torch.equal(a, b) for a, b in zip(*(m.network.state_dict().values() for m in (first, second)), strict=True)
+    )
+
+
+def test_each_seed_draws_its_own_even_labels_from_fixed_splits(small):
+    first, second = (pool.load(small.but(seed=seed)) for seed in (0, 1))
+    assert sorted([*first.labelled, *first.unlabelled, *first.val, *first.test]) == list(range(90))
+    counts = [np.bincount(first.labels[rows]).tolist() for rows in (first.labelled, first.val, first.test)]
+    assert counts == [[3] * 3, [3] * 3, [6] * 3]
+    assert [*first.val, *first.test] == [*second.val, *second.test] and set(first.labelled) != set(second.labelled)
+
+
+def test_the_test_images_of_a_source_stay_its_test_images(small, tmp_path, write_classes):
+    write_classes(tmp_path / "own" / "train", NAMES, 20)
+    write_classes(tmp_path / "own" / "test", NAMES, 7, signal=0)
+    data = pool.load(small.but(dataset=tmp_path / "own"))
+    assert (len(data.test), len(data.val)) == (21, 6) and data.images[data.test].std() < 30
+
+
+@pytest.mark.parametrize("method", Method.__args__)
+def test_a_method_learns_and_never_reads_a_hidden_label(small, monkeypatch, method):
+    model = semi.train(s := small.but(method=method))
+    assert semi.evaluate(model).row["accuracy"] > 80
+    scrambled = np.random.default_rng(0).permutation(model.data.labels)
+    scrambled[model.data.labelled] = model.data.labels[model.data.labelled]
+    monkeypatch.setattr(pool, "load", lambda *_: replace(model.data, labels=scrambled))
+    assert same(model, afresh(s))
+
+
+@pytest.mark.parametrize(("method", "moved"), [("cnn", False), ("scuttle", True), ("scuttle+", True)])
+def test_unlabelled_images_reach_the_methods_that_use_them(small, monkeypatch, method, moved):
+    model = semi.train(s := small.but(method=method))
+    images = model.data.images.copy()
+    images[model.data.unlabelled] //= 2
+    monkeypatch.setattr(pool, "load", lambda *_: replace(model.data, images=images))
+    assert same(model, afresh(s)) != moved
+
+
+def test_the_graph_branch_stays_alive(small):
+    model = semi.train(small.but(steps=200))
+    (images,) = recipe.batches(model.settings, model.data, model.data.test, torch.device("cpu"))
+    relations = model.network(images) - model.network.cnn(images)[0]
+    assert (relations.amax(0) > 0.1).all()
+    assert np.mean(relations.argmax(1).numpy() == model.data.labels[model.data.test]) > 0.8
+
+
+@pytest.mark.parametrize(("method", "alone"), [("scuttle", False), ("no-edges", True), ("scuttle+", True)])
+def test_only_edges_make_an_answer_depend_on_its_batch(small, method, alone):
+    models = [semi.train(small.but(method=method, precision="float32", test_batch=size)) for size in (1, 125)]
+    single, together = (np.log(pipeline.probabilities(model, model.data.test)) for model in models)
+    assert np.isfinite(single).all() and np.allclose(single, together, atol=1e-3) == alone
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(small, monkeypatch, home):
+    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    s, review = small.but(method="scuttle+"), training._review
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(
+            training, "_review", lambda plan, state, loss: review(plan, state, loss) or 1 / (30 - state["step"])
+        )
+        semi.train(s)
+    assert torch.load(next(home.rglob("checkpoint.pt")))["step"] == 20
+    assert same(semi.train(s), afresh(s))
+
+
+def test_the_notebook_labels_a_folder_of_unlabelled_images(small, tmp_path, write_classes):
+    write_classes(tmp_path / "set" / "unlabelled", NAMES, 10, seed=1)
+    changes = {"dataset": small.dataset, "image_size": 16, "steps": 60, "sweeps": "false", "label_counts": "[]"}
+    flags = [text for name, value in changes.items() for text in ("-p", name, str(value))]
+    assert cli.main(["run", "06", "--out", str(tmp_path / "out"), *flags]) == 0
+    found = pd.read_csv(tmp_path / "out" / "unlabelled.csv")
+    assert len(found) == 30 and all(f"/{row.label}/" in row.path for row in found.itertuples())
+    assert set(pd.read_csv(tmp_path / "out" / "results.csv")["method"]) == {
+        "cnn",
+        "scuttle",
+        "pseudo-label",
+        "scuttle+",
+    }
+
+
+def test_bad_input_is_explained(small, tmp_path, write_classes):
+    (tmp_path / "empty").mkdir()
+    faults = {
+        "allows from 3 to 63": {"n_labels": 64},
+        "n_labels=2": {"n_labels": 2},
+        "cnn3 has 3 hidden layers": {"tap": 4},
+        "empty holds no images": {"unlabelled": tmp_path / "empty"},
+        "at least 3 images, but 'ant'": {"dataset": write_classes(tmp_path / "thin", NAMES, 2)},
+        "at least 2": {"dataset": write_classes(tmp_path / "one", ["ant"])},
+    }
+    for message, changes in faults.items():
+        with pytest.raises(InputError, match=message):
+            semi.train(small.but(**changes))
+    with pytest.raises(InputError, match="Set `unlabelled`"):
+        semi.predict(semi.train(small))
