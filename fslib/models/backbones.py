@@ -27,7 +27,7 @@ class FoldedStart(nn.Sequential):
         if not input.is_cpu or type(norm) is not nn.BatchNorm2d or convolution.stride != (1, 1):
             return super().forward(input)
         chunks = input.split(max(1, self.PIXELS_A_CHUNK // input[0, 0].numel()))
-        filters = convolution.get_parameter("weight")
+        filters: Tensor = convolution.get_parameter("weight")
         with torch.autocast("cpu", enabled=False):
             mean, variance = _statistics(norm, filters, chunks)
         gain = norm.weight * (variance + norm.eps).rsqrt()

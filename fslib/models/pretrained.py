@@ -12,6 +12,8 @@ class Dinov2(nn.Module):
     """DINOv2's class token. The weights come from Hugging Face, and are no part of a saved model."""
 
     WIDTH = 384
+    gain: Tensor
+    offset: Tensor
 
     def __init__(self, name: str) -> None:
         super().__init__()

@@ -49,7 +49,7 @@ class GCN(nn.Module):
     def forward(self, z: Tensor) -> Tensor:
         operator = shift_operator(knn_graph(z, self.k), self.shift)
         for layer in self.layers:
-            z = (operator @ F.linear(z, layer.weight) + layer.bias).relu()  # type: ignore[arg-type]  # eq. 8, 10
+            z = (operator @ F.linear(z, layer.weight) + layer.bias).relu()  # type: ignore[arg-type, operator]  # eq. 8, 10
         return self.out(z)  # eq. 11
 
 

@@ -35,9 +35,8 @@ class Tapped(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The class scores H, and every hidden layer's feature maps z (eq. 5, 6)."""
-        scores = self.network(images)
-        hidden, self._hidden = self._hidden, []
-        return scores.float(), hidden
+        self._hidden = []
+        return self.network(images).float(), self._hidden
 
     @torch.no_grad()
     def width_at(self, tap: int, image_size: int) -> int:
