@@ -21,11 +21,15 @@ def notebook(folder, *cells):
 
 def test_every_notebook_runs_and_a_second_run_trains_nothing(tmp_path, home, flags):
     out = tmp_path / "out {1}"
-    command = ["--out", str(out), *flags(shots=1, max_layers=1, paper_shots=1, steps=20, label_counts=16)]
+    command = [
+        "--out",
+        str(out),
+        *flags(shots=1, max_layers=1, paper_shots=1, steps=20, long_steps=30, label_counts=16),
+    ]
     assert cli.main(["run", *command]) == 0
     assert [path.name for path in sorted((out / "notebooks").iterdir())] == [path.name for path in runner.find([])]
     table = pd.read_csv(out / "results.csv")
-    assert set(table["experiment"]) >= {"comparison", "ablation", "layers", "scuttle"}
+    assert set(table["experiment"]) >= {"comparison", "ablation", "layers", "scuttle", "self-training"}
     assert set(table["recipe"]) >= {"fast", "paper"}
     assert table.query("experiment == 'comparison' and recipe == 'fast'").groupby("method").size().tolist() == [3] * 8
     assert table.query("dataset == 'animals'")["accuracy"].median() > 60

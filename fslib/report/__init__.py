@@ -28,6 +28,7 @@ TABLES: dict[str, Callable[[Results, str], list[Table]]] = {
     "ablation": tables.ablation,
     "layers": tables.layers,
     "scuttle": scuttle.tables,
+    "self-training": scuttle.self_training,
 }
 PAPER_DATASETS = ("mini-imagenet", "tiered-imagenet")  # Tables 1 and 2, which say "not run" until they are
 

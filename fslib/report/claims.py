@@ -69,7 +69,7 @@ class Part:
 
 def subject(results: Results) -> str:
     """The data set that the few-shot claims are tested on: the paper's, or else the latest."""
-    datasets = list(results.table.query("experiment != 'scuttle'")["dataset"])
+    datasets = list(results.table.query("n_labels.isna()")["dataset"])
     return "mini-imagenet" if "mini-imagenet" in datasets or not datasets else datasets[-1]
 
 
@@ -174,7 +174,7 @@ def tables(results: Results, dataset: str) -> list[Table]:
         {"claim": f"({claim}) {text}", "verdict": overall([p.verdict for p in few_shot + semi if p.claim == claim])}
         for claim, text in CLAIMS.items()
     )
-    rows = results.table.query("experiment != 'scuttle' and dataset == @dataset")
+    rows = results.table.query("n_labels.isna() and dataset == @dataset")
     semi_rows = results.table.query("experiment == 'scuttle'")
     own = dataset == "mini-imagenet" and (semi_rows.empty or semi_rows["dataset"].isin(scuttle.DATASETS).any())
     found = [

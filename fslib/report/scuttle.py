@@ -19,9 +19,9 @@ DATASETS = ("cifar10", "cifar100", "svhn")  # the paper's
 SWEEPS = {"tap": "tap layer", "k": "neighbours k", "layers": "GCN layers", "shift": "shift operator"}
 
 
-def usual(results: Results, dataset: str, **where: object) -> pd.DataFrame:
+def usual(results: Results, dataset: str, experiment: str = "scuttle", **where: object) -> pd.DataFrame:
     """The rows that are no part of a sweep."""
-    return results.select("scuttle", dataset, variant="", **where).query("layers <= 1")
+    return results.select(experiment, dataset, variant="", **where).query("layers <= 1")
 
 
 def gain(results: Results, rows: pd.DataFrame, method: str, control: str) -> Estimate | None:
@@ -54,27 +54,38 @@ def _sweeps(results: Results, dataset: str) -> dict[str, pd.DataFrame]:
     return {name: block.assign(value=block[name]).sort_values("value") for name, block in found.items()}
 
 
-def tables(results: Results, dataset: str) -> list[Table]:
-    rows = usual(results, dataset)
-    if rows.empty:
-        command = f"fslib prepare {dataset}, then fslib run 06 --profile laptop -p dataset {dataset} --out figures"
-        missing = Table(f"SCUTTLE on {dataset}: not run.", pd.DataFrame(), f"To measure it: {command}")
-        return [missing] if dataset in DATASETS else []
+def _methods(results: Results, rows: pd.DataFrame, caption: str) -> Table:
     lines = []
     for (backbone, count), block in rows.groupby(["backbone", "n_labels"]):
         fair, leaky = (block[block["protocol"] == protocol] for protocol in ("shuffled", "sorted"))
         for method in (method for method in METHODS if method in set(fair["method"])):
             own = fair[fair["method"] == method]
-            line = {"CNN": backbone, "labels": count, "method": method, "seeds": len(own)}
+            steps = json.loads(own["settings"].iloc[-1])["steps"]
+            line = {"CNN": backbone, "labels": count, "steps": steps, "method": method, "seeds": len(own)}
             line["shuffled"] = f"{results.estimate(own)}"
             for control in ("cnn", "pseudo-label"):
                 wanted = method != "cnn" if control == "cnn" else method == "scuttle+"
                 line[f"minus {control}"] = (
                     f"{gap:+}" if wanted and (gap := gain(results, fair, method, control)) else ""
                 )
-            line["sorted by class"] = f"{results.estimate(leaky[leaky['method'] == method]) or ''}"
+            if len(leaky):
+                line["sorted by class (leaks labels)"] = f"{results.estimate(leaky[leaky['method'] == method]) or ''}"
             lines.append(line)
-    found = [Table(f"SCUTTLE on {dataset}.", pd.DataFrame(lines), f"{note(rows)} Sorted batches leak labels.")]
+    return Table(caption, pd.DataFrame(lines).fillna(""), note(rows))
+
+
+def self_training(results: Results, dataset: str) -> list[Table]:
+    rows = usual(results, dataset, "self-training")
+    return [_methods(results, rows, f"Longer training on {dataset}.")] if len(rows) else []
+
+
+def tables(results: Results, dataset: str) -> list[Table]:
+    rows = usual(results, dataset)
+    if rows.empty:
+        command = f"fslib prepare {dataset}, then fslib run 06 --profile laptop -p dataset {dataset} --out figures"
+        missing = Table(f"SCUTTLE on {dataset}: not run.", pd.DataFrame(), f"To measure it: {command}")
+        return [missing] if dataset in DATASETS else []
+    found = [_methods(results, rows, f"SCUTTLE on {dataset}.")]
     if sweeps := _sweeps(results, dataset):
         swept = pd.concat([block.assign(setting=SWEEPS[name]) for name, block in sweeps.items()])
         cells = swept.assign(shuffled=swept["accuracy"].map("{:.2f} ± ".format) + swept["ci95"].map("{:.2f}".format))

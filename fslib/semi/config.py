@@ -29,6 +29,7 @@ class Settings(Common):
     gcn_layers: int = Field(1, ge=1, le=16)
     # its training and evaluation
     steps: PositiveInt = 20_000
+    long_steps: int = Field(100_000, ge=0)
     labelled_batch: int = Field(48, ge=2, le=4096)
     unlabelled_batch: int = Field(80, ge=1, le=4096)
     augmentation: Literal["weak", "strong"] = "strong"
@@ -39,8 +40,8 @@ class Settings(Common):
 
     PROFILES: ClassVar[dict[str, dict[str, Any]]] = {
         "demo": {"dataset": "fashion-mnist-sample", "n_labels": 100, "label_counts": [30], "seeds": 1}
-        | {"width": 8, "steps": 100, "labelled_batch": 24, "unlabelled_batch": 40},
-        "laptop": {"steps": 1500},
+        | {"width": 8, "steps": 100, "long_steps": 0, "labelled_batch": 24, "unlabelled_batch": 40},
+        "laptop": {"steps": 1500, "long_steps": 8000},
         "paper": {},
     }
 

@@ -19,7 +19,6 @@ from fslib.training import Plan, adam, convolution_optimisers, warm_then_fall
 WITH_GCN, SELF_TAUGHT = ("gcn", "no-edges", "scuttle"), ("pseudo-label", "scuttle+")
 ROUND = 50  # steps between two guesses of the hidden labels. Checkpoints fall between rounds.
 BANK = 4000  # unlabelled images guessed in a round, beside as many labelled ones at most
-ALIGN = 5
 NEIGHBOURS = 15  # in the bank's graph
 
 
@@ -55,7 +54,7 @@ def guesses(
         belief[: len(known)] = F.one_hot(hardware.send(pool.labels[known], device), len(pool.classes))
         belief = propagate(torch.cat(features), belief, NEIGHBOURS)
     belief = belief[len(known) :] + 1e-9
-    for _ in range(ALIGN):  # or easy classes would swallow the hard ones
+    for _ in range(5):  # even out the classes, or the easy ones would swallow the rest
         belief = F.normalize(belief / belief.mean(0), p=1)
     sureness, labels = (x.cpu().numpy() for x in belief.max(1))
     kept = pd.Series(sureness).groupby(labels).rank(pct=True).to_numpy() > 1 - share
