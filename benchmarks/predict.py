@@ -20,6 +20,7 @@ from fslib.episodes import Sampler
 from fslib.evaluation import Features, accuracies, ci95
 from fslib.models import HEADS
 from fslib.models.head import Blueprint
+from fslib.predict import Hedged
 
 IMAGES_A_CLASS, EPISODES = 80, 1000
 CASES = {  # n_way, n_shot, names
@@ -45,7 +46,9 @@ def compare(name: str, split: str) -> None:
     sampler, plain = Sampler(data.labels[rows], classes["id"].to_dict()), HEADS["prototype"](Blueprint(true, true))
     for case, (n_way, n_shot, naming) in CASES.items():
         episodes = sampler.draw(0, range(EPISODES), min(n_way, len(classes)), n_shot, 15, "unbalanced")
-        ours = accuracies(model.head, replace(view, names=names[naming]), episodes, alone=case == "a single query")
+        ours = accuracies(
+            Hedged(model.head), replace(view, names=names[naming]), episodes, alone=case == "a single query"
+        )
         theirs = accuracies(plain, view, episodes)
         gain = f"{(ours - theirs).mean():+.2f} ± {ci95(ours - theirs):.2f}"
         print(f"| {name} | {case} | {ours.mean():.2f} | {theirs.mean():.2f} | {gain} |", flush=True)

@@ -15,7 +15,7 @@ from torch import Tensor
 from fslib import checkpoint, features, hardware, store
 from fslib.datasets import classes, images, readers, words
 from fslib.errors import InputError, listed
-from fslib.models.head import Task
+from fslib.models.head import Blueprint, Head, Task, unit
 from fslib.progress import progress
 from fslib.results import as_cell
 
@@ -24,6 +24,26 @@ QUERIES_A_CLASS = 15  # in one graph, as in training
 MAX_QUERIES = 1000  # in one graph
 
 Images = Sequence[str | Path | bytes | np.ndarray | Image] | np.ndarray
+
+
+class Hedged(Head):
+    """A head's logits, mixed with the nearest prototype's. Those hold up better on images unlike the training set."""
+
+    SHARE, SCALE = 0.3, 10  # chosen on the validation classes of CIFAR-FS
+
+    def __init__(self, head: Head) -> None:
+        super().__init__(Blueprint(torch.empty(0), torch.empty(0)))
+        self.head = head
+
+    def _mixed(self, task: Task, scores: Tensor) -> Tensor:
+        cosines = task.query @ unit(task.class_means(task.support)).mT
+        return (scores / self.head.temperature).lerp(self.SCALE * cosines, self.SHARE)
+
+    def forward(self, task: Task) -> Tensor:
+        return self._mixed(task, self.head(task))
+
+    def alone(self, task: Task) -> Tensor:
+        return self._mixed(task, self.head.alone(task))
 
 
 class Classifier:
@@ -64,14 +84,14 @@ class Classifier:
         if not len(images):
             return np.zeros((0, len(self.classes_)), np.float32)
         vectors, rows = self._encode(images)
-        head, size = self._model.head, min(MAX_QUERIES, QUERIES_A_CLASS * len(self.classes_))
+        head, size = Hedged(self._model.head), min(MAX_QUERIES, QUERIES_A_CLASS * len(self.classes_))
         answer = head.alone if self.inductive else head
         # In order of their digests, the images of each graph are a random sample of them all.
         scores = [
             answer(Task(self._support[None], self._labels[None], chunk[None], self._names[None]))[0]
             for chunk in progress(vectors.tensor_split(-(-len(vectors) // size)), "classifying")
         ]
-        return (torch.cat(scores) / head.temperature).softmax(-1).cpu().numpy()[rows]
+        return torch.cat(scores).softmax(-1).cpu().numpy()[rows]
 
     def predict(self, images: Images) -> list[Any]:
         return [self.classes_[best] for best in self.predict_proba(images).argmax(1)]

@@ -19,10 +19,10 @@ def shipped():
 
 @pytest.fixture
 def folders(tmp_path, write_classes):
-    support = write_classes(tmp_path / "support", ["fox", "owl", "pig"], count=3)
+    support = write_classes(tmp_path / "support", ["fox", "owl", "pig"], count=3, signal=3)
     for extra in ("fox/1.png", "fox/2.png", "owl/2.png"):  # 1, 2 and 3 examples
         (support / extra).unlink()
-    return support, write_classes(tmp_path / "query", ["fox", "owl", "pig"], count=20, seed=1)
+    return support, write_classes(tmp_path / "query", ["fox", "owl", "pig"], count=20, signal=3, seed=1)
 
 
 def run(support, query, out, *more):
