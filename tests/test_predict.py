@@ -10,6 +10,7 @@ from PIL import Image
 
 import fslib
 from fslib import Classifier, InputError, checkpoint, cli, features, predict
+from fslib.models.head import Blueprint
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +47,18 @@ def test_the_shipped_model_knows_real_drawings(shipped):
     drawings = np.stack([emoji.images[emoji.classes["id"].to_numpy()[emoji.labels] == name][:6] for name in names])
     found = shipped.fit(drawings[:, 0], names).predict(drawings[:, 1:].reshape(-1, 32, 32, 3))
     assert np.mean(np.array(found) == np.repeat(names, 5)) > 0.7
+
+
+def test_the_hedge_mixes_logits_70_to_30():
+    class Fixed(fslib.Head):
+        def forward(self, task):
+            return torch.tensor([[[4.0, 2.0]]])
+
+    head = Fixed(Blueprint(torch.empty(0), torch.empty(0)))
+    head.temperature.fill_(2)
+    task = fslib.Task(torch.eye(2)[None], torch.tensor([[0, 1]]), torch.tensor([[[0.6, 0.8]]]), torch.zeros(1, 2, 1))
+    for scores in (predict.Hedged(head)(task), predict.Hedged(head).alone(task)):
+        assert scores.flatten().tolist() == pytest.approx([0.7 * 2 + 0.3 * 6, 0.7 * 1 + 0.3 * 8])
 
 
 def test_order_and_file_names_change_nothing(shipped, folders, tmp_path):

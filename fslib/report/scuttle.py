@@ -111,15 +111,15 @@ def accuracy(results: Results, dataset: str) -> Figure | None:
     by_count.set(xscale="log", xlabel="labels", ylabel=ACCURACY)
     by_count.set_xticks(counts, counts)
     by_count.xaxis.set_minor_locator(NullLocator())
-    by_count.legend(fontsize="small")
+    by_count.legend(fontsize="x-small")
 
     block = rows[rows["n_labels"] == (count := rows["n_labels"].mode()[0])]
     for series, (protocol, chosen) in enumerate(block.groupby("protocol")):
-        groups = {y + 0.0: chosen[chosen["method"] == method] for y, method in enumerate(METHODS)}
-        points(by_order, results, groups, series, f"{protocol} batches", upright=False)
-    by_order.set(title=f"{count} labels", xlabel=ACCURACY, ylim=(len(METHODS) - 0.5, -0.5))
+        groups = {y + 0.3 * (series - 0.5): chosen[chosen["method"] == method] for y, method in enumerate(METHODS)}
+        points(by_order, results, groups, series, str(protocol), upright=False)
+    by_order.set(title=f"{count} labels, by order of images", xlabel=ACCURACY, ylim=(len(METHODS) - 0.5, -0.5))
     by_order.set_yticks(range(len(METHODS)), METHODS)
-    by_order.legend(fontsize="small")
+    by_order.legend(fontsize="small", loc="lower left")
 
     for axes in others[len(sweeps) :]:
         axes.set_axis_off()
