@@ -80,7 +80,7 @@ def _execute(path: Path, folder: Path, parameters: dict[str, Any]) -> nbformat.N
             parameters,
             kernel_name="python3",
             kernel_manager_class=OwnKernel,
-            extra_arguments=["--IPKernelApp.log_level=ERROR", "--HistoryManager.enabled=False"],
+            extra_arguments=["--IPKernelApp.log_level=CRITICAL", "--HistoryManager.enabled=False"],
             progress_bar=False,
             stderr_file=sys.stderr,
         )
