@@ -21,7 +21,7 @@ from fslib.models.pretrained import EXTERNAL
 from fslib.training import fit, seeded
 
 # A stage's number goes up when its behaviour changes, so that the store's older copies are not reused.
-REVISIONS = {"network": 1, "features": 1, "head": 2, "scores": 1, "scuttle": 1}
+REVISIONS = {"network": 2, "features": 1, "head": 2, "scores": 1, "scuttle": 1}
 UNTRAINED: dict[str, Any] = {"history": [], "seconds": 0.0}
 HEAD_SETTINGS = ("method", "variant", "layers", "supplementary", "options", "train_queries", "seed")
 SHAPE_SETTINGS = ("n_way", "n_shot", "n_query", "val_episodes")

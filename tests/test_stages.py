@@ -16,7 +16,7 @@ from fslib.models.head import unit
 from fslib.pipeline import EVALUATION_SEED
 
 GOLDEN = {
-    ("network", 1): [3.9214, 3.9811, 4.2725, 2.2981],
+    ("network", 2): [3.9214, 3.9811, 4.2725, 2.2981],
     ("features", 1): [0.3807, 0.4378],
     ("head", 2): [3.4464, 2.6123, 2.1578, 3.2589, 0.7806, 2.4016, 0.2011, 3.5634],
     ("scores", 1): [108, 114, 55, 109, 71, 106],

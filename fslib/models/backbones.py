@@ -6,10 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fslib.models.convolution import Convolution, convolve, patches
+
 
 def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
-    kernel = 2 * stride + 1
-    return nn.Conv2d(inputs, outputs, kernel, stride, padding=stride, bias=False)
+    if stride == 1:
+        return Convolution(inputs, outputs)
+    return nn.Conv2d(inputs, outputs, 2 * stride + 1, stride, padding=stride, bias=False)
 
 
 class FoldedStart(nn.Sequential):
@@ -32,7 +35,7 @@ class FoldedStart(nn.Sequential):
             mean, variance = _statistics(norm, filters, chunks)
         gain = norm.weight * (variance + norm.eps).rsqrt()
         filters, bias = filters * gain[:, None, None, None], norm.bias - mean * gain
-        x = torch.cat([pool(F.conv2d(chunk, filters, bias, padding=1)) for chunk in chunks])
+        x = torch.cat([pool(convolve(chunk, filters)) for chunk in chunks]).add_(bias[:, None, None])
         for layer in rest:
             x = layer(x)
         return x
@@ -44,10 +47,9 @@ def _statistics(norm: nn.BatchNorm2d, filters: Tensor, chunks: Sequence[Tensor])
     if not norm.training:
         return running_mean, running_variance
     sums, products, count = torch.zeros(27), torch.zeros(27, 27), 0
-    for chunk in chunks:
-        planes = F.pad(chunk.transpose(0, 1).contiguous(), (1, 1, 1, 1))  # (3, N, H + 2, W + 2)
-        patches = planes.unfold(2, 3, 1).unfold(3, 3, 1).permute(0, 4, 5, 1, 2, 3).reshape(27, -1)
-        sums, products, count = sums + patches.sum(1), products.addmm(patches, patches.T), count + patches.shape[1]
+    for each in map(patches, chunks):  # (N, 27, H W)
+        sums, products = sums + each.sum(2).sum(0), products + (each @ each.mT).sum(0)
+        count += each[:, 0].numel()
     flat, centre = filters.flatten(1), sums / count
     mean, variance = flat @ centre, (flat @ (products / count - centre.outer(centre)) * flat).sum(1).clamp(min=0)
     running_mean.lerp_(mean.detach(), 0.1)
@@ -85,11 +87,13 @@ class ResidualBlock(nn.Module):
         layers: list[nn.Module] = []
         for convolution in (_convolution(inputs, outputs, stride), *(_convolution(outputs, outputs) for _ in range(2))):
             layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
-        self.body = nn.Sequential(*layers[:-1])
-        self.shortcut = nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
+        self.body, self.stride = nn.Sequential(*layers[:-1]), stride
+        self.shortcut = nn.Sequential(nn.Conv2d(inputs, outputs, 1, bias=False), nn.BatchNorm2d(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.max_pool2d(self.body(x) + self.shortcut(x), 2, ceil_mode=True).relu()
+        # A slice does the striding: oneDNN's strided 1x1 convolution of 3 channels can hang or give wrong gradients.
+        beside = self.shortcut(x[:, :, :: self.stride, :: self.stride])
+        return F.max_pool2d(self.body(x) + beside, 2, ceil_mode=True).relu()
 
 
 def resnet12(width: int, stride: int) -> nn.Sequential:

@@ -4,14 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from fslib.errors import InputError
+from fslib.models.convolution import Convolution
 
 
 def cnn3(width: int, image_size: int, classes: int) -> nn.Sequential:
     """Three blocks of convolution, 2x2 max-pooling, batch norm and ReLU, then a linear layer."""
     layers: list[nn.Module] = []
     for inputs, outputs in ((3, width), (width, 2 * width), (2 * width, 4 * width)):
-        convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
-        layers += [convolution, nn.MaxPool2d(2), nn.BatchNorm2d(outputs), nn.ReLU()]
+        layers += [Convolution(inputs, outputs), nn.MaxPool2d(2), nn.BatchNorm2d(outputs), nn.ReLU()]
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(4 * width * (image_size // 8) ** 2, classes))
 
 

@@ -1,0 +1,88 @@
+"""The 3x3 convolution, as matrix products where those train faster than PyTorch's own: on a CPU in float32."""
+
+import math
+from functools import cache
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+LARGEST_TILE = 7  # rounding errors grow with it: here they are 1e-5 of the output
+
+
+class Convolution(nn.Conv2d):
+    """A 3x3 convolution without bias that keeps the size of its input."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 3, padding=1, bias=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return convolve(input, self.weight)
+
+
+def convolve(x: Tensor, filters: Tensor) -> Tensor:
+    """(N, C, H, W), (K, C, 3, 3) -> (N, K, H, W)"""
+    _, channels, height, width = x.shape
+    if x.is_cpu and x.dtype == torch.float32 and torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu"):
+        if channels == 3:
+            return by_patches(x, filters)
+        if channels >= max(64, height, width):
+            return winograd(x, filters)
+    return F.conv2d(x, filters, padding=1)
+
+
+def patches(x: Tensor) -> Tensor:
+    """(N, C, H, W) -> (N, 9 C, H W): the 3x3 neighbourhood of each pixel."""
+    windows = F.pad(x.contiguous(), (1, 1, 1, 1)).unfold(2, 3, 1).unfold(3, 3, 1)  # (N, C, H, W, 3, 3)
+    return windows.permute(0, 1, 4, 5, 2, 3).reshape(len(x), 9 * x.shape[1], -1)
+
+
+def by_patches(x: Tensor, filters: Tensor) -> Tensor:
+    """Each patch times the filters. It pays where there are few channels to copy."""
+    y = patches(x).mT.bmm(filters.flatten(1).T.expand(len(x), -1, -1))  # (N, H W, K)
+    return y.unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
+
+
+def winograd(x: Tensor, filters: Tensor) -> Tensor:
+    """Minimal filtering (Lavin and Gray 2016): a 7x7 tile takes 81 products for a pair of channels, in place of 441.
+
+    The map is cut into T x U tiles. Tiles and filters are transformed to P x Q points, where a convolution is one
+    product. That pays where the channels are many, since the transforms' cost grows with the map's side.
+    """
+    n, channels, height, width = x.shape
+    (rows_in, row_taps, rows_out), (columns_in, column_taps, columns_out) = _transforms(height), _transforms(width)
+    (t, p, _), (u, q, _) = rows_in.shape, columns_in.shape
+    weights = torch.kron(row_taps, column_taps) @ filters.permute(2, 3, 1, 0).reshape(9, -1)  # (P Q, C K)
+    y = _each(rows_in.flatten(0, 1), x.permute(0, 2, 3, 1).flatten(2))  # (N, T P, W C)
+    y = _each(columns_in.transpose(0, 1).flatten(0, 1), y.view(-1, width, channels))  # (N T P, Q U, C)
+    y = y.view(n * t, p * q, -1).transpose(0, 1).reshape(p * q, -1, channels)  # (P Q, N T U, C)
+    y = y.bmm(weights.view(p * q, channels, -1))  # (P Q, N T U, K)
+    y = y.view(p * q, n * t, -1).transpose(0, 1).reshape(n * t * p, q * u, -1)  # (N T P, Q U, K)
+    y = _each(columns_out.transpose(1, 2).flatten(1), y)  # (N T P, W, K)
+    y = _each(rows_out.flatten(1), y.view(n, t * p, -1))  # (N, H, W K)
+    return y.view(n, height, width, -1).permute(0, 3, 1, 2)
+
+
+def _each(matrix: Tensor, batch: Tensor) -> Tensor:
+    return matrix.expand(len(batch), -1, -1).bmm(batch)
+
+
+@cache
+def _transforms(side: int) -> tuple[Tensor, Tensor, Tensor]:
+    """For one axis: pixels to points (T, P, side), a filter's taps to points (P, 3), and back (side, T, P)."""
+    tiles = math.ceil(side / LARGEST_TILE)
+    size = math.ceil(side / tiles)
+    points = size + 2
+    angles = np.pi * np.arange(points)[:, None] / points  # evenly spread, the points round least
+
+    def powers(count: int) -> np.ndarray:
+        """What gives the values of a homogeneous polynomial with `count` coefficients."""
+        return np.sin(angles) ** np.arange(count) * np.cos(angles) ** np.arange(count)[::-1]
+
+    inward, outward = np.zeros((tiles, points, tiles * size + 2)), np.zeros((tiles * size, tiles, points))
+    for tile, start in enumerate(range(0, tiles * size, size)):
+        inward[tile, :, start : start + points] = np.linalg.inv(powers(points)).T
+        outward[start : start + size, tile] = powers(size).T
+    unpadded = inward[..., 1 : side + 1]
+    return torch.tensor(unpadded).float(), torch.tensor(powers(3)).float(), torch.tensor(outward[:side]).float()
