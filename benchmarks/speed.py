@@ -22,13 +22,18 @@ import fslib
 from fslib import hardware
 
 SPLITS = {"train": (10, 200), "val": (5, 20), "test": (20, 600)}  # classes, images a class. Test is mini-ImageNet's.
+ROUNDS = 3  # the arms take turns, since a shared machine's speed drifts
 PAIRS = [  # case, baseline, our arm, its arm, unit
     ("train", "usual", "train_ours", "train_usual", "images/s"),
     ("train", "easyfsl", "train_ours", "train_easyfsl", "images/s"),
-    ("train-float32", "usual", "train_ours_float32", "train_usual", "images/s"),
+    ("share", "matmul", "train_ours", "matmul", "GFLOP/s"),
     ("evaluate", "usual", "evaluate_ours", "evaluate_usual", "episodes/s"),
     ("evaluate", "easyfsl", "evaluate_ours", "evaluate_easyfsl", "episodes/s"),
     ("evaluate-cached", "easyfsl", "cached_ours", "cached_easyfsl", "episodes/s"),
+]
+FLOAT32_PAIRS = [  # for a device with bf16, where float32 is other work
+    ("train-float32", "usual", "train_ours_float32", "train_usual", "images/s"),
+    ("share-float32", "matmul", "train_ours_float32", "matmul_float32", "GFLOP/s"),
 ]
 
 
@@ -54,23 +59,29 @@ def measure(arm: str, folder: Path, device: str) -> float:
     return rate
 
 
+def compare(rates: pd.DataFrame, pairs: list[tuple[str, str, str, str, str]]) -> pd.DataFrame:
+    """From a rate for each round and arm: the median rates, their ratio, and the range of the rounds' own ratios."""
+    rows = []
+    for case, baseline, our_arm, their_arm, unit in pairs:
+        ours, theirs = rates[our_arm] * (arms.GFLOP_AN_IMAGE if unit == "GFLOP/s" else 1), rates[their_arm]
+        ratios = ours.median() / theirs.median(), (ours / theirs).min(), (ours / theirs).max()
+        rows.append((case, baseline, ours.median(), theirs.median(), unit, *ratios))
+    return pd.DataFrame(rows, columns=["case", "baseline", "ours", "theirs", "unit", "ratio", "lowest", "highest"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--out", type=Path, metavar="CSV")
     parser.add_argument("--device", default="auto")
     arguments = parser.parse_args()
     device = hardware.choose(arguments.device)
+    pairs = PAIRS + FLOAT32_PAIRS if hardware.has_bf16(device) else PAIRS
+    names = dict.fromkeys(arm for pair in pairs for arm in pair[2:4])
     with tempfile.TemporaryDirectory() as scratch:
         generate(Path(scratch))
-        names = dict.fromkeys([*(arm for pair in PAIRS for arm in pair[2:4]), "matmul", "matmul_float32"])
-        rates = {arm: measure(arm, Path(scratch), str(device)) for arm in names}
+        rounds = [{arm: measure(arm, Path(scratch), str(device)) for arm in names} for _ in range(ROUNDS)]
 
-    rows = [(case, baseline, rates[ours], rates[theirs], unit) for case, baseline, ours, theirs, unit in PAIRS]
-    for suffix in ("", "_float32"):
-        reached = rates[f"train_ours{suffix}"] * arms.GFLOP_AN_IMAGE
-        rows.append((f"share{suffix.replace('_', '-')}", "matmul", reached, rates[f"matmul{suffix}"], "GFLOP/s"))
-    table = pd.DataFrame(rows, columns=["case", "baseline", "ours", "theirs", "unit"])
-    table["ratio"] = table["ours"] / table["theirs"]
+    table = compare(pd.DataFrame(rounds), pairs)
     table["device"] = hardware.describe(device)
     table["note"] = np.where(table["theirs"].isna(), "not run: pip install easyfsl", "")
     print(table.round(2).to_string(index=False))
