@@ -70,3 +70,12 @@ def test_every_weight_of_a_backbone_gets_its_true_gradient(name, width, stride):
         for model, x in ((network, images), (reference, images.double()))
     )
     assert max(map(error, found, expected)) < 0.02  # rounding decides a few maxima otherwise
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_no_backbone_has_a_strided_1x1_convolution(name):
+    """With few channels, oneDNN's writes past its buffer, which a test of values catches only by luck."""
+    network = BACKBONES[name](8, 2)
+    strided = [m.kernel_size for m in network.modules() if isinstance(m, torch.nn.Conv2d) and m.stride != (1, 1)]
+    assert strided == [(5, 5)]
+    assert network(torch.zeros(2, 3, 33, 33)).shape[:2] == (2, 64 if name == "resnet12" else 8)  # an odd side fits too
