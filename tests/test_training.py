@@ -37,7 +37,9 @@ def test_two_fresh_runs_agree_exactly(tmp_path, monkeypatch, flags):
     assert not torch.equal(*(run["heads/head.safetensors"]["g.0.weight"] for run in (first, other)))
 
 
-@pytest.mark.parametrize("changes", [{"epochs": 60}, {"recipe": "paper", "train_episodes": 160, "decay_episodes": 100}])
+@pytest.mark.parametrize(
+    "changes", [{"epochs": 60}, {"recipe": "paper", "train_episodes": 160, "decay_episodes": 100, "width": 64}]
+)
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch, home, flags, changes):
     process = subprocess.Popen([sys.executable, "-c", EAGER, "train", *flags(**changes)])
     while process.poll() is None and not list(home.glob("networks/*/checkpoint.pt")):
