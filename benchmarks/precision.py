@@ -22,7 +22,6 @@ from fslib import hardware
 from fslib.config import Settings
 from fslib.results import Estimate
 
-SEEDS = 3
 SETTINGS = {"recipe": "paper", "image_size": 32, "crop_size": 28, "train_episodes": 2000, "decay_episodes": 1500}
 
 
@@ -44,11 +43,11 @@ def emulated() -> Iterator[None]:
 def scores(s: Settings) -> np.ndarray:
     """(seeds, episodes), from a store of its own: emulated weights must not be reused as real ones."""
     with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, FSLIB_HOME=scratch):
-        return np.stack([fslib.evaluate(fslib.train(s.but(seed=seed))).scores for seed in range(SEEDS)])
+        return np.stack([score.scores for score in fslib.measure(s)])
 
 
 def main() -> None:
-    s = fslib.settings("laptop", dataset=fslib.load("cifar-fs").folder, split="val", **SETTINGS)
+    s = fslib.settings("laptop", dataset=fslib.load("cifar-fs").folder, split="val", seeds=3, **SETTINGS)
     exact = scores(s.but(precision="float32"))
     if hardware.has_bf16(hardware.choose()):
         name, mixed = "bf16", scores(s)

@@ -74,7 +74,7 @@ def _transforms(side: int) -> tuple[Tensor, Tensor, Tensor]:
     tiles = math.ceil(side / LARGEST_TILE)
     size = math.ceil(side / tiles)
     points = size + 2
-    angles = np.pi * np.arange(points)[:, None] / points  # evenly spread, the points round least
+    angles = np.pi * np.arange(points)[:, None] / points  # an even spread keeps rounding errors small
 
     def powers(count: int) -> np.ndarray:
         """What gives the values of a homogeneous polynomial with `count` coefficients."""
