@@ -17,8 +17,9 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 import fslib
-from fslib import features, hardware, recipes, training
-from fslib.evaluation import Features, accuracies
+from fslib.core import hardware, training
+from fslib.fewshot import features, recipes
+from fslib.fewshot.evaluation import Features, accuracies
 from fslib.models import HEADS
 from fslib.models.encoder import Encoder
 from fslib.models.head import Blueprint, Task, unit

@@ -18,8 +18,8 @@ import torch
 from torch import Tensor
 
 import fslib
-from fslib import hardware
-from fslib.config import Settings
+from fslib.core import hardware
+from fslib.fewshot.config import Settings
 from fslib.results import Estimate
 
 SETTINGS = {"recipe": "paper", "image_size": 32, "crop_size": 28, "train_episodes": 2000, "decay_episodes": 1500}

@@ -14,10 +14,10 @@ import numpy as np
 import torch
 
 import fslib
-from fslib import checkpoint, features
 from fslib.datasets import images, words
-from fslib.episodes import Sampler
-from fslib.evaluation import Features, accuracies, ci95
+from fslib.datasets.episodes import Sampler
+from fslib.fewshot import checkpoint, features
+from fslib.fewshot.evaluation import Features, accuracies, ci95
 from fslib.models import HEADS
 from fslib.models.head import Blueprint
 from fslib.predict import Hedged

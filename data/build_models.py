@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 import fslib
-from fslib import checkpoint
 from fslib.datasets.classes import BUNDLED
+from fslib.fewshot import checkpoint
 
 IMAGES_A_CLASS = 30  # for DINOv2, whose features are slow on a CPU
 

@@ -1,12 +1,12 @@
 """Graph networks for images with few labels. docs/reference.md describes the names below."""
 
 from fslib import semi
-from fslib.config import Settings, settings
 from fslib.datasets.prepared import load, prepare
 from fslib.errors import InputError
+from fslib.fewshot.config import Settings, settings
+from fslib.fewshot.pipeline import evaluate, measure, search, train
 from fslib.models.head import Head, Task
 from fslib.notebook import notebook_settings
-from fslib.pipeline import evaluate, measure, search, train
 from fslib.predict import Classifier
 from fslib.results import Results
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fslib import hardware
-from fslib.config import Common, Settings
+from fslib.core import hardware
+from fslib.fewshot.config import Common, Settings
 
 PLAIN = (type(None), str, int, float, list, tuple, dict, Path)
 Kind = TypeVar("Kind", bound=Common)

@@ -14,9 +14,10 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from nbconvert import HTMLExporter
 
-from fslib import hardware, report, semi, store
-from fslib.config import Settings
+from fslib import report, semi
+from fslib.core import hardware, store
 from fslib.errors import InputError, unknown
+from fslib.fewshot.config import Settings
 from fslib.results import Results, check_demo_folder
 
 PACKAGE = Path(__file__).parent

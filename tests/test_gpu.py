@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import fslib
-from fslib import augment
-from fslib.evaluation import Features, class_scores
+from fslib.core import augment
+from fslib.fewshot.evaluation import Features, class_scores
 from fslib.models import HEADS
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]

@@ -8,7 +8,7 @@ from typing import Any
 
 import requests
 
-from fslib import store
+from fslib.core import store
 from fslib.datasets import readers
 from fslib.datasets.files import refuse_placeholder
 from fslib.errors import InputError

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from fslib import store
+from fslib.core import store
+from fslib.core.progress import progress
 from fslib.datasets import classes, downloads, images, readers
-from fslib.episodes import Sampler
+from fslib.datasets.episodes import Sampler
 from fslib.errors import InputError, unknown
-from fslib.progress import progress
 
 REVISION = 1
 BUNDLED_SETS = ("emoji", "fashion-mnist-sample")

@@ -47,7 +47,7 @@ class Head(nn.Module):
     """A few-shot method on top of features. A subclass gives `forward`, and is trained if it has parameters."""
 
     OPTIONS: dict[str, float] = {}  # the method's own options, with their defaults
-    # How fslib.recipes trains it. docs/reference.md explains each.
+    # How fslib.fewshot.recipes trains it. docs/reference.md explains each.
     TRAINING = {"rate": 3e-3, "decay": 0.05, "noise": 0.7, "swaps": 0.0, "unbalanced": 0.5, "variety": 0.0}
     JOINT = False  # whether a query's answer depends on the other queries
     NAMES = False  # whether it reads class names

@@ -6,7 +6,7 @@ from pathlib import Path
 from IPython.display import Image, Markdown, display
 from matplotlib.figure import Figure
 
-from fslib import store
+from fslib.core import store
 from fslib.errors import InputError, unknown
 from fslib.report import claims, plots, scuttle, tables
 from fslib.report.markup import Table

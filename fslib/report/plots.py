@@ -10,7 +10,7 @@ import seaborn
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fslib.episodes import PROTOCOLS
+from fslib.datasets.episodes import PROTOCOLS
 from fslib.report.tables import VARIANTS, labelled, latest_setup
 from fslib.results import Results
 

@@ -5,8 +5,8 @@ from typing import Any, get_args
 
 import pandas as pd
 
-from fslib.config import Variant
-from fslib.episodes import PROTOCOLS
+from fslib.datasets.episodes import PROTOCOLS
+from fslib.fewshot.config import Variant
 from fslib.models import HEADS
 from fslib.report.markup import Table
 from fslib.results import Results

@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveInt
 
-from fslib.config import Common, Listed, Text
+from fslib.fewshot.config import Common, Listed, Text
 
 Method = Literal["cnn", "gcn", "no-edges", "scuttle", "pseudo-label", "scuttle+"]
 Shift = Literal["normalised", "adjacency", "laplacian"]

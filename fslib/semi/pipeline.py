@@ -10,14 +10,15 @@ import pandas as pd
 import torch
 from safetensors.torch import load_file
 
-from fslib import hardware, stages, store
+from fslib.core import hardware, store
+from fslib.core.training import fit, seeded
 from fslib.errors import InputError, unknown
-from fslib.evaluation import ci95
+from fslib.fewshot import stages
+from fslib.fewshot.evaluation import ci95
 from fslib.models.scuttle import Scuttle
 from fslib.results import Score
 from fslib.semi import pool, recipe
 from fslib.semi.config import Settings, settings
-from fslib.training import fit, seeded
 
 PROTOCOLS = ("shuffled", "sorted")
 

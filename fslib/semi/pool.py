@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fslib import store
+from fslib.core import store
+from fslib.core.progress import progress
 from fslib.datasets import images, prepared, readers
 from fslib.errors import InputError, listed
-from fslib.progress import progress
 from fslib.semi.config import Settings
 
 TRAIN, VAL, TEST = range(3)

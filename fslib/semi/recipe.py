@@ -8,13 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fslib import augment, hardware
+from fslib.core import augment, hardware
+from fslib.core.training import Plan, adam, convolution_optimisers, warm_then_fall
+from fslib.fewshot.recipes import Objective
 from fslib.models.scuttle import GCN, Scuttle, propagate
 from fslib.models.tapped import Tapped
-from fslib.recipes import Objective
 from fslib.semi.config import Settings
 from fslib.semi.pool import Pool
-from fslib.training import Plan, adam, convolution_optimisers, warm_then_fall
 
 WITH_GCN, SELF_TAUGHT = ("gcn", "no-edges", "scuttle"), ("pseudo-label", "scuttle+")
 ROUND = 50  # steps between two guesses of the hidden labels. Checkpoints fall between rounds.

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from fslib import InputError
+from fslib.core.training import seeded
 from fslib.models.scuttle import GCN, Scuttle, knn_graph, propagate, shift_operator
 from fslib.models.tapped import Tapped
-from fslib.training import seeded
 
 PATH = torch.tensor([[0.0, 3, 0], [3, 0, 5], [0, 5, 0]])  # with self-loops, the degrees are 4, 9 and 6
 IMAGES = torch.randn(6, 3, 32, 32, generator=torch.Generator().manual_seed(0))

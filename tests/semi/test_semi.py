@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 import torch
 
-from fslib import InputError, cli, semi, store, training
+from fslib import InputError, cli, semi
+from fslib.core import store, training
 from fslib.semi import pipeline, pool, recipe
 from fslib.semi.config import Method
 

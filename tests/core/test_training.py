@@ -13,10 +13,11 @@ from safetensors.torch import load_file
 from torch import nn
 
 import fslib
-from fslib import cli, store, training
-from fslib.recipes import Objective
+from fslib import cli
+from fslib.core import store, training
+from fslib.fewshot.recipes import Objective
 
-EAGER = "import sys, fslib.cli; fslib.training.CHECKPOINT_SECONDS = 0; sys.exit(fslib.cli.main())"
+EAGER = "import sys, fslib.cli; fslib.core.training.CHECKPOINT_SECONDS = 0; sys.exit(fslib.cli.main())"
 
 
 def weights(home):
@@ -113,7 +114,7 @@ def test_early_stopping_ends_on_the_best_weights():
 
 def test_the_paper_recipe_cuts_its_rate_tenfold(tiny, monkeypatch):
     plans = []
-    monkeypatch.setattr(fslib.stages, "fit", lambda plan, work: plans.append(plan) or training.fit(plan, work))
+    monkeypatch.setattr(fslib.fewshot.stages, "fit", lambda plan, work: plans.append(plan) or training.fit(plan, work))
     fslib.train(tiny.but(recipe="paper", decay_episodes=15_000, episode_batch=2))
     rates = [plans[0].optimisers[0].defaults["lr"] * plans[0].rate(step) for step in (0, 7499, 7500, 22_500)]
     assert rates == pytest.approx([1e-3, 1e-3, 1e-4, 1e-6])

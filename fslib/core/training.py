@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fslib import hardware, parallel, store
+from fslib.core import hardware, parallel, store
+from fslib.core.progress import progress
 from fslib.errors import InputError
-from fslib.progress import progress
 
 CHECKPOINT_SECONDS = 30.0
 REPORTS = 40  # points of a training curve, unless `Plan.every` says otherwise

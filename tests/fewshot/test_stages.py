@@ -10,10 +10,11 @@ import pytest
 import torch
 
 import fslib
-from fslib import semi, stages
+from fslib import semi
+from fslib.fewshot import stages
+from fslib.fewshot.pipeline import EVALUATION_SEED
 from fslib.models import HEADS
 from fslib.models.head import unit
-from fslib.pipeline import EVALUATION_SEED
 
 GOLDEN = {
     ("network", 2): [3.9214, 3.9811, 4.2725, 2.2981],

@@ -10,15 +10,16 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from fslib import features, hardware, parallel, recipes, store
-from fslib.config import Settings
+from fslib.core import hardware, parallel, store
+from fslib.core.training import fit, seeded
 from fslib.datasets.prepared import ImageSet
-from fslib.evaluation import Features, calibrate
+from fslib.fewshot import features, recipes
+from fslib.fewshot.config import Settings
+from fslib.fewshot.evaluation import Features, calibrate
 from fslib.models import HEADS
 from fslib.models.encoder import new_encoder
 from fslib.models.head import Blueprint, Head
 from fslib.models.pretrained import EXTERNAL
-from fslib.training import fit, seeded
 
 # A stage's number goes up when its behaviour changes, so that the store's older copies are not reused.
 REVISIONS = {"network": 2, "features": 1, "head": 2, "scores": 1, "scuttle": 1}
@@ -88,7 +89,7 @@ def head_stage(s: Settings, data: ImageSet, view: Features, network: Path, featu
         base, size = len(data.samplers["train"].classes), data.images.shape[1]
         return facts | {
             "weights": write_tensors(head.state_dict(), work, "head"),
-            # what fslib.checkpoint needs to rebuild the model
+            # what fslib.fewshot.checkpoint needs to rebuild the model
             "features": feature_folder.name,
             "settings": s.model_dump(mode="json"),
             "source_size": max(s.image_size, size) if s.backbone in EXTERNAL else size,

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fslib import hardware
-from fslib.episodes import Episodes
+from fslib.core import hardware
+from fslib.datasets.episodes import Episodes
 from fslib.models.head import Head, Task
 
 NODES_A_BATCH = 4096  # small enough for a processor's cache

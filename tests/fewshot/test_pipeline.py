@@ -5,9 +5,10 @@ import pytest
 import torch
 
 import fslib
-from fslib import stages, store, training
+from fslib.core import store, training
 from fslib.datasets.classes import benchmarks
-from fslib.evaluation import class_scores
+from fslib.fewshot import stages
+from fslib.fewshot.evaluation import class_scores
 from fslib.models.head import scalar
 
 

@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fslib import augment, hardware, parallel
-from fslib.config import Settings
+from fslib.core import augment, hardware, parallel
+from fslib.core.training import Plan, adam, convolution_optimisers, warm_then_fall
+from fslib.datasets.episodes import Episodes
 from fslib.datasets.prepared import ImageSet
-from fslib.episodes import Episodes
-from fslib.evaluation import Features, accuracies
-from fslib.features import extract
+from fslib.fewshot.config import Settings
+from fslib.fewshot.evaluation import Features, accuracies
+from fslib.fewshot.features import extract
 from fslib.models.encoder import BaseClassLoss, Encoder
 from fslib.models.head import Head, Task
-from fslib.training import Plan, adam, convolution_optimisers, warm_then_fall
 
 EPISODES_A_STEP = 16  # on cached features
 EPISODES_A_CHECK = 1500  # between validations of the paper recipe

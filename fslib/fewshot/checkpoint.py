@@ -9,10 +9,10 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from fslib import store
-from fslib.config import Settings
+from fslib.core import store
 from fslib.datasets.classes import BUNDLED
 from fslib.errors import InputError, unknown
+from fslib.fewshot.config import Settings
 from fslib.models import HEADS
 from fslib.models.encoder import Encoder, new_encoder
 from fslib.models.head import Blueprint, Head

@@ -17,7 +17,7 @@ from typing import Any
 import platformdirs
 from filelock import FileLock
 
-from fslib import parallel
+from fslib.core import parallel
 from fslib.errors import InputError
 
 FORMAT = 1
@@ -42,7 +42,7 @@ def digest(key: object) -> str:
 @cache
 def commit() -> str:
     """The commit of this code, with `-dirty` after edits. An installed copy gives its version."""
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     if not (root / ".git").exists() or not shutil.which("git"):
         return f"v{version('fslib')}"
     head, edits = (
@@ -71,15 +71,15 @@ def write_record(path: Path, record: dict[str, Any]) -> None:
         temporary.write_text(json.dumps({"format": FORMAT, **record}, indent=1), encoding="utf-8")
 
 
-def read_record(path: Path) -> dict[str, Any]:
+def read_record(path: Path, newest: int = FORMAT) -> dict[str, Any]:
     record = json.loads(path.read_text(encoding="utf-8"))
-    check_format(record["format"], path)
+    check_format(record["format"], path, newest)
     return record
 
 
-def check_format(found: int, path: Path) -> None:
-    if found > FORMAT:
-        raise InputError(f"{path} has format {found}, but this fslib reads up to {FORMAT}. Upgrade fslib.")
+def check_format(found: int, path: Path, newest: int = FORMAT) -> None:
+    if found > newest:
+        raise InputError(f"{path} has format {found}, but this fslib reads up to {newest}. Upgrade fslib.")
 
 
 def record(folder: Path) -> dict[str, Any]:

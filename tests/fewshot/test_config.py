@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from fslib import InputError, hardware, settings, store
+from fslib import InputError, settings
+from fslib.core import hardware, store
 
 
 def test_a_profile_is_only_defaults():

@@ -12,11 +12,12 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from fslib import checkpoint, features, hardware, store
+from fslib.core import hardware, store
+from fslib.core.progress import progress
 from fslib.datasets import classes, images, readers, words
 from fslib.errors import InputError, listed
+from fslib.fewshot import checkpoint, features
 from fslib.models.head import Blueprint, Head, Task, unit
-from fslib.progress import progress
 from fslib.results import as_cell
 
 MAX_EXAMPLES = 3000

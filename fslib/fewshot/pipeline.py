@@ -12,13 +12,14 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from fslib import hardware, parallel, stages, store
-from fslib.config import Settings
+from fslib.core import hardware, parallel, store
 from fslib.datasets import prepared, words
+from fslib.datasets.episodes import PROTOCOLS
 from fslib.datasets.prepared import ImageSet
-from fslib.episodes import PROTOCOLS
 from fslib.errors import InputError, unknown
-from fslib.evaluation import Features, accuracies, ci95
+from fslib.fewshot import stages
+from fslib.fewshot.config import Settings
+from fslib.fewshot.evaluation import Features, accuracies, ci95
 from fslib.models import HEADS
 from fslib.models.head import Head
 from fslib.models.pretrained import EXTERNAL

@@ -1,11 +1,12 @@
 """Text progress bars, which show in a terminal and in JupyterLab alike."""
 
+import sys
 from collections.abc import Iterable
 from typing import TypeVar
 
 from tqdm import tqdm
 
-from fslib import parallel
+from fslib.core import parallel
 
 T = TypeVar("T")
 
@@ -14,3 +15,8 @@ def progress(items: Iterable[T], label: str, total: int | None = None, initial: 
     """Yield the items. A bar appears once the work has taken two seconds."""
     quiet = not parallel.is_leader()
     return tqdm(items, label, total, initial=initial, delay=2, mininterval=1, ncols=100, disable=quiet)
+
+
+def notice(text: str) -> None:
+    """One line for the user, kept apart from a command's results."""
+    print(f"fslib: {text}", file=sys.stderr)

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fslib import augment, hardware
-from fslib.config import Settings
+from fslib.core import augment, hardware
+from fslib.core.progress import progress
 from fslib.datasets.prepared import ImageSet
+from fslib.fewshot.config import Settings
 from fslib.models.encoder import Encoder, ExternalEncoder
-from fslib.progress import progress
 
 VIEWS = [(1.0, False), (1.5, True), (1.0, True), (1.25, False)]  # (size as a multiple of image_size, mirrored)
 WHITENING_IMAGES = 15_000

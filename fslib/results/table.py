@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from fslib import store
+from fslib.core import store
 from fslib.datasets.files import read_csv
 from fslib.errors import InputError
-from fslib.evaluation import ci95
+from fslib.fewshot.evaluation import ci95
 
 KEY = [
     *("experiment", "dataset", "split", "image_size", "backbone", "pretraining", "recipe", "method", "variant"),

@@ -9,7 +9,8 @@ import transformers
 from PIL import Image
 
 import fslib
-from fslib import Classifier, InputError, checkpoint, cli, features, predict
+from fslib import Classifier, InputError, cli, predict
+from fslib.fewshot import checkpoint, features
 from fslib.models.head import Blueprint
 
 

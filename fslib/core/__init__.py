@@ -1,0 +1,1 @@
+"""What both papers share: settings, the store, the training loop and the hardware."""

@@ -1,0 +1,1 @@
+"""The first paper: from settings to episodes, features, a trained head and its scores."""
