@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fslib.datasets.classes import BUNDLED, benchmarks
-from fslib.datasets.words import WIDTH, all_words
+from fslib.datasets.glove import WIDTH, all_words
 
 VOCABULARY = 56_000
 

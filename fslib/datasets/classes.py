@@ -25,14 +25,18 @@ def recognise(ids: Sequence[str]) -> str | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def describe(ids: Sequence[str], names: Mapping[str, str]) -> pd.DataFrame:
-    """Names and definitions of classes. `names` overrules; a WordNet id of a benchmark brings its own."""
-    known = benchmarks().drop_duplicates("id").set_index("id").reindex(ids)
+def describe(
+    ids: Sequence[str], names: Mapping[str, str], descriptions: Mapping[str, str] | None = None
+) -> pd.DataFrame:
+    """Names and definitions of classes. What is given overrules; a WordNet id of a benchmark brings its own."""
+    known = benchmarks().drop_duplicates("id").set_index("id")
+    all_names = known["names"].to_dict() | dict(names)
+    definitions = known["definition"].to_dict() | dict(descriptions or {})
     return pd.DataFrame(
         {
             "id": ids,
-            "names": [names.get(id_, name if pd.notna(name) else id_) for id_, name in known["names"].items()],
-            "definition": known["definition"].fillna("").to_numpy(),
+            "names": [all_names.get(id_, id_) for id_ in ids],
+            "definition": [definitions.get(id_, "") for id_ in ids],
         }
     )
 

@@ -1,7 +1,9 @@
 """Tables and pickles that users bring."""
 
+import csv
 import io
 import pickle
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -17,25 +19,49 @@ CONTAINERS = {
 }
 
 
-def read_csv(path: Path) -> pd.DataFrame:
-    """A CSV file's cells as trimmed text, under lower-case headers and without its empty rows."""
+def tidy(text: str) -> str:
+    """Text without the differences that nobody sees: composed accents, plain spaces, and none at the ends."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("\u200b", "").replace("\ufeff", "").split())
+
+
+def read_rows(path: Path) -> dict[int, list[str]]:
+    """A table's trimmed cells by line number, without empty rows. A `.txt` file may be separated by spaces."""
     try:
-        text = path.read_text(encoding="utf-8-sig").strip()
-        separator = max(",;\t", key=text.partition("\n")[0].count)
-        table = pd.read_csv(
-            io.StringIO(text), sep=separator, header=None, dtype=str, keep_default_na=False, skipinitialspace=True
-        )
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
-        raise InputError(
-            f"{path} is not a CSV table with its header on the first line: {str(error).strip()}"
-        ) from error
-    table = table.fillna("").map(str.strip)
-    table = table[(table != "").any(axis=1)]
-    if table.empty:
+        text = path.read_text(encoding="utf-8-sig")
+        if "\0" in text:
+            raise UnicodeError
+        sample = [line for line in text[:100_000].splitlines() if line.strip()][:50]
+        lines_with = {mark: sum(len(row) > 1 for row in csv.reader(sample, delimiter=mark)) for mark in "\t;,|"}
+        separator = max(lines_with, key=lines_with.__getitem__)
+        if path.suffix.lower() == ".txt" and not lines_with[separator]:
+            separator = " "
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+    except csv.Error as error:
+        raise InputError(f"{path} is not a CSV table: {error}") from error
+    return {line: row for line, row in rows.items() if any(row) and not row[0].startswith("sep=")}
+
+
+def read_csv(path: Path, *headers: str) -> pd.DataFrame:
+    """A table as text, indexed by line number, under lower-case headers. Its header is the first row with `headers`."""
+    rows = read_rows(path)
+    if not rows:
         raise InputError(f"{path} is empty.")
-    return table.iloc[1:].set_axis(list(table.iloc[0].str.lower()), axis=1)
+    start = next((line for line, row in rows.items() if set(headers) <= {cell.lower() for cell in row}), None)
+    if start is None:
+        raise InputError(f"{path} needs the header {','.join(headers)}.")
+    header = [cell.lower() for cell in rows[start]]
+    body = {line: fitted(row, len(header), path, line) for line, row in rows.items() if line > start}
+    return pd.DataFrame(list(body.values()), index=list(body), columns=header, dtype=str)
+
+
+def fitted(row: list[str], width: int, path: Path, line: int) -> list[str]:
+    """A row with as many cells as the header."""
+    if any(row[width:]):
+        raise InputError(f"{path}, line {line}, has more cells than the header. Quote a cell that holds a separator.")
+    return row[:width] + [""] * (width - len(row))
 
 
 def read_table(path: Path, *layouts: tuple[str, str]) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Image files as a viewer shows them: upright, in RGB, with transparency on white."""
+"""Pictures as a viewer shows them: upright, in 8-bit RGB, with transparency on white."""
 
 import io
 import os
@@ -7,77 +7,123 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pi_heif
 from PIL import Image, ImageOps
 
+from fslib.datasets.tree import scan
 from fslib.errors import InputError
 
-EXTENSIONS = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"}
-# Photos that Pillow needs a plug-in for. They are reported as unreadable, so that none goes missing unseen.
-EXTENSIONS |= {".heic", ".heif"}
+pi_heif.register_heif_opener()
 
-Picture = Path | bytes | np.ndarray | Image.Image
-
-
-def is_stray(name: str) -> bool:
-    """Whether a file or folder is what an editor or an operating system left behind."""
-    return name.startswith(".") or name in ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
-
-
-def subfolders(folder: Path) -> list[Path]:
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder." if folder.exists() else f"The folder {folder} does not exist.")
-    return sorted(Path(entry) for entry in os.scandir(folder) if entry.is_dir() and not is_stray(entry.name))
+Picture = str | Path | bytes | np.ndarray | Image.Image  # or a tensor
+CHANNELS = (1, 3, 4)
+OVERSHOOT = 0.25  # how far resampling may have pushed floats outside 0..1
 
 
 def image_files(folder: Path) -> list[str]:
     """The image files in a folder and below it, sorted. Strings take a third of the memory of paths."""
-    below = [file for subfolder in subfolders(folder) for file in image_files(subfolder)]
-    entries = (entry for entry in os.scandir(folder) if not entry.is_dir() and not is_stray(entry.name))
-    return sorted(entry.path for entry in entries if Path(entry.name).suffix.lower() in EXTENSIONS) + below
+    return scan(folder).all_images()
 
 
-def decode(picture: Picture, size: int) -> np.ndarray:
-    """The central square of a picture, as (size, size, 3) uint8."""
-    if isinstance(picture, np.ndarray):
-        if picture.dtype not in (np.uint8, np.uint16) or picture.ndim < 2 or picture.shape[2:] not in ((), (3,), (4,)):
-            raise ValueError(f"an array must be uint8 (height, width[, 3 or 4]), not {picture.dtype} {picture.shape}")
-        return _square(Image.fromarray(picture), size)
+def decode(picture: Picture, size: int, whole: bool = False) -> np.ndarray:
+    """The central square of a picture, or with `whole` all of it squeezed square, as (size, size, 3) uint8."""
     if isinstance(picture, Image.Image):
-        return _square(ImageOps.exif_transpose(picture), size)
-    with Image.open(io.BytesIO(picture) if isinstance(picture, bytes) else picture) as image:
-        if Image.MAX_IMAGE_PIXELS and image.width * image.height > Image.MAX_IMAGE_PIXELS:
-            raise ValueError(f"{image.width}x{image.height} is past the limit of {Image.MAX_IMAGE_PIXELS} pixels")
-        return _square(ImageOps.exif_transpose(image), size)
+        return _square(picture, size, whole)
+    if not isinstance(picture, str | Path | bytes):
+        return _square(_from_array(picture), size, whole)
+    try:
+        with Image.open(io.BytesIO(picture) if isinstance(picture, bytes) else picture) as image:
+            if Image.MAX_IMAGE_PIXELS and image.width * image.height > Image.MAX_IMAGE_PIXELS:
+                raise ValueError(f"{image.width}x{image.height} is past the limit of {Image.MAX_IMAGE_PIXELS} pixels")
+            if whole:
+                image.draft(None, (2 * size, 2 * size))  # a large JPEG is decoded at a fraction of its size
+            return _square(image, size, whole)
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
+        name = "the bytes" if isinstance(picture, bytes) else str(picture)
+        if name.lower().endswith(".avif") and ".avif" not in Image.registered_extensions():
+            raise InputError(f"{name}: this Pillow reads no AVIF. Install Pillow 11.3 or later.") from error
+        raise InputError(f"{name}: {error}") from error
 
 
-def _square(image: Image.Image, size: int) -> np.ndarray:
-    if image.mode.startswith("I"):  # 16 bits, which `convert` would clip to white
-        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(ImageOps.fit(image.convert("RGB"), (size, size), Image.Resampling.BICUBIC))
+def decode_all(pictures: Iterable[Picture], size: int, whole: bool = False) -> Iterator[np.ndarray]:
+    """Decode the pictures in order. At the end, one error names every file that could not be read."""
 
-
-def decode_all(pictures: Iterable[Picture], size: int) -> Iterator[np.ndarray]:
-    """Decode the pictures in order. At the end, one error names every picture that could not be read."""
-
-    def attempt(numbered: tuple[int, Picture]) -> np.ndarray | str:
-        number, picture = numbered
+    def attempt(number: int, picture: Picture) -> np.ndarray | str:
         try:
-            return decode(picture, size)
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            return f"{picture if isinstance(picture, Path) else f'image number {number}'}: {error}"
+            return decode(picture, size, whole)
+        except InputError as error:
+            if isinstance(picture, str | Path):
+                return str(error)
+            raise InputError(f"Can't read image number {number}: {error}") from error
 
-    failures, numbered = [], enumerate(pictures)
+    failures, remaining, done = [], iter(pictures), 0
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `decode` refuses these itself
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        while chunk := list(islice(numbered, 256)):
-            for outcome in pool.map(attempt, chunk):
+        while chunk := list(islice(remaining, 256)):
+            for outcome in pool.map(attempt, range(done, done + len(chunk)), chunk):
                 if isinstance(outcome, str):
                     failures.append(outcome)
                 elif not failures:
                     yield outcome
+            done += len(chunk)
     if failures:
         raise InputError("\n  ".join([f"Can't read {len(failures)} of the images. Mend or remove:", *failures]))
+
+
+def _from_array(array: Any) -> Image.Image:
+    if hasattr(array, "detach"):  # a tensor
+        array = (array.float() if array.is_floating_point() else array).detach().cpu().numpy()
+    if not isinstance(array, np.ndarray):
+        raise InputError(
+            f"an image is a path, bytes, a Pillow image, an array or a tensor, not {type(array).__name__}."
+        )
+    if array.ndim == 3 and array.shape[0] in CHANNELS and array.shape[2] not in CHANNELS:
+        array = array.transpose(1, 2, 0)
+    has_image_shape = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in CHANNELS)
+    if not has_image_shape or not array.size or array.dtype.kind not in "buif":
+        raise InputError(
+            "an array must be numbers of shape (height, width), with 1, 3 or 4 channels first or last, "
+            f"not {array.dtype} {array.shape}."
+        )
+    if array.dtype.kind in "if" and not (np.isfinite(array).all() and array.min() >= -OVERSHOOT):
+        raise InputError(
+            f"its values run from {array.min():.3g} to {array.max():.3g}. Give 0..1 or 0..255, with no normalisation."
+        )
+    return Image.fromarray(_eight_bits(array[..., 0] if array.shape[2:] == (1,) else array))
+
+
+def _eight_bits(values: np.ndarray) -> np.ndarray:
+    """Values of any type as uint8. Files seldom state the range that they use, so the values must tell it."""
+    if values.dtype == np.uint8:
+        return values
+    is_whole = values.dtype.kind in "ui"
+    values = values.astype(np.float64)
+    finite = values[np.isfinite(values)]
+    low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
+    if not is_whole and low >= -OVERSHOOT and high <= 1 + OVERSHOOT:
+        low, high = 0, 1
+    elif is_whole and low >= 0 and high < 2**16:
+        is_widened = not (values % 257).any()  # 8 bits that were saved as 16
+        depth = next(bits for bits in (8, 10, 12, 14, 16) if high < 2**bits)
+        low, high = 0, 2 ** (16 if is_widened else depth) - 1
+    elif low >= 0 and 16 <= high <= 255:
+        low, high = 0, 255
+    scaled = (values - low) * 255 / ((high - low) or 1)
+    return np.nan_to_num(scaled).round().clip(0, 255).astype(np.uint8)
+
+
+def _square(image: Image.Image, size: int, whole: bool) -> np.ndarray:
+    is_deep_colour = "RGB;16" in str(getattr(image, "tile", ""))
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):  # `convert` would clip these to black or white
+        image = Image.fromarray(_eight_bits(np.asarray(image)))
+    elif is_deep_colour and np.asarray(image).max() < 16:  # 12 bits in 16, of which Pillow keeps the upper byte
+        image = image.point(lambda value: value * 17)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if whole:
+        return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3))
+    return np.asarray(ImageOps.fit(image.convert("RGB"), (size, size), Image.Resampling.BICUBIC))

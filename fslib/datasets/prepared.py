@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from fslib.core import store
 from fslib.core.progress import progress
-from fslib.datasets import classes, downloads, images, readers
+from fslib.datasets import classes, downloads, images, readers, tree
 from fslib.datasets.episodes import Sampler
 from fslib.errors import InputError, unknown
 
@@ -135,15 +135,15 @@ def _folder(text: str) -> Path:
     if _is_name(text) and not path.exists():
         stored = [file.parent.name for file in store.home().glob("sets/*/set.json")]
         raise unknown("data set or folder", text, {*BUNDLED_SETS, *downloads.KNOWN, *stored})
-    images.subfolders(path)  # refuses what is no folder
+    readers.subfolders(path)  # refuses what is no folder
     return path.resolve()
 
 
 def _fingerprint(folder: Path) -> str:
     """Changes whenever a file that a reader would use does."""
-    others = [path for inner in (folder, *images.subfolders(folder)) for path in inner.iterdir()]
+    others = [path for inner in (folder, *readers.subfolders(folder)) for path in inner.iterdir()]
     tables = [path for path in others if path.suffix in (".csv", ".pkl", ".pickle", ".npz", "") and path.is_file()]
-    files = {*map(Path, images.image_files(folder)), *(path for path in tables if not images.is_stray(path.name))}
+    files = {*map(Path, images.image_files(folder)), *(path for path in tables if not tree.is_stray(path.name))}
     stats = {str(path): path.stat() if path.exists() else path.lstat() for path in files}
     return store.digest({name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()})
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from fslib.datasets.classes import benchmarks
 from fslib.datasets.files import as_text, read_pickle, read_table, refuse_placeholder
-from fslib.datasets.images import Picture, image_files, subfolders
+from fslib.datasets.images import Picture, image_files
+from fslib.datasets.tree import scan
 from fslib.errors import InputError, listed
 
 PARTS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
@@ -27,6 +28,12 @@ class Source:
     parts: list[str] = field(default_factory=list)
     groups: list[Iterable[Picture]] = field(default_factory=list)
     names: dict[str, str] = field(default_factory=dict)
+    descriptions: dict[str, str] = field(default_factory=dict)
+    files: list[str] = field(default_factory=list)
+
+    def account(self) -> list[str]:
+        """Lines that say what was left out."""
+        return []
 
     def add(self, part: str, ids: Sequence[str], pictures: Iterable[Picture]) -> None:
         self.ids += ids
@@ -176,4 +183,17 @@ def read(folder: Path) -> Source:
     subfolders(folder)  # refuses a missing folder
     source = next(filter(None, (reader(folder) for reader in READERS)), None) or class_folders(folder)
     source.names = given_names(folder)
+    return source
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [inner.path for inner in scan(folder).folders]
+
+
+def read_examples(folder: Path) -> Source:
+    """A folder's labelled image files, to classify others by."""
+    source = Source("class folders", names=given_names(folder))
+    for id_, files in class_files(folder).items():
+        source.ids += [id_] * len(files)
+        source.files += files
     return source

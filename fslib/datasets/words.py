@@ -1,121 +1,154 @@
-"""From class names to word vectors."""
+"""From class names to unit vectors: by word vectors, by a sentence encoder, or from a table with a row a class."""
 
 import re
-import unicodedata
-import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+import warnings
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from fslib.datasets.classes import BUNDLED
-from fslib.datasets.files import refuse_placeholder
-from fslib.errors import InputError, listed
+from fslib.datasets import glove
+from fslib.datasets.files import read_rows, tidy
+from fslib.errors import InputError, listed, unknown
 
-WIDTH = 100  # of the bundled vectors, and the width taken from a zip that holds several
-# Words that say nothing of a picture: grammar, and what people call a class for want of a name.
-EMPTY_WORDS = re.compile(
-    r".|\d+|an|the|of|or|and|in|on|at|to|by|as|for|from|with|that|which|is|are|be|its|it|any|having|used|usually|"
-    r"especially|various|class|cls|category|label|group|type|folder|dir|img|image|id|no|other|unknown|misc|untitled"
-)
-ADVICE = "Give their folders English names, or put a names.csv with the header id,name beside the class folders"
-
-
-def candidates(name: str) -> list[list[list[str]]]:
-    """For each chunk of a name, the ways to read it as words, best first: `iPod` is one word, `RedFox` two."""
-    text = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
-    chunks = re.findall(r"[^\W\d_]+(?:-[^\W\d_]+)*", re.sub(r"['’][sS]\b", "", text))
-    pieces = [re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "-", chunk) for chunk in chunks]
-    return [[[chunk.lower()], piece.lower().split("-")] for chunk, piece in zip(chunks, pieces, strict=True)]
-
-
-def all_words(texts: list[str]) -> set[str]:
-    """Every word that resolving these texts might look up."""
-    return {word for text in texts for readings in candidates(text) for words in readings for word in words}
-
-
-def known_words(name: str, vectors: Mapping[str, np.ndarray]) -> list[str]:
-    words = [word for whole, pieces in candidates(name) for word in (whole if whole[0] in vectors else pieces)]
-    return [word for word in words if word in vectors and not EMPTY_WORDS.fullmatch(word)]
+ENCODERS = {"minilm": "sentence-transformers/all-MiniLM-L6-v2"}
+FILE_ENDINGS = (".csv", ".tsv", ".txt", ".vec", ".zip", ".gz", ".bin")
+ADVICE = "To give other names, put a names.csv with the header id,name beside the class folders"
 
 
 def resolve(classes: pd.DataFrame, words: str = "glove") -> tuple[pd.DataFrame, np.ndarray]:
-    """How each class was resolved, and its unit vector: the mean over its names of the mean over their words.
+    """How each class was resolved, and its unit vector.
 
-    A class with no known word has the source `none` and a zero vector, which callers must not pass over.
+    The table has the columns id, names, source, words and same_as, which is another class with the same vector.
+    A class that has no vector has the source `none` and zeros, which callers must not pass over.
     """
-    vectors, width = _vectors(words, frozenset(all_words([*classes["names"], *classes["definition"]])))
-    rows, matrix = [], np.zeros((len(classes), width), np.float32)
-    for row, (names, definition) in enumerate(zip(classes["names"], classes["definition"], strict=True)):
-        readings = {"name": names.split(","), "definition": [definition]}
-        found = {how: [w for text in texts if (w := known_words(text, vectors))] for how, texts in readings.items()}
-        source = next((how for how in found if found[how]), "none")
-        if groups := found.get(source, []):
-            mean = np.mean([np.mean([vectors[word] for word in group], 0) for group in groups], 0)
-            matrix[row] = mean / np.linalg.norm(mean)
-        rows.append((source, " | ".join(" + ".join(group) for group in groups)))
-    table = classes[["id", "names"]].assign(source=[row[0] for row in rows], words=[row[1] for row in rows])
-    return table, matrix
+    path = Path(words).expanduser()
+    if words == "glove":
+        readings, matrix = glove.vectors(classes, None)
+    elif words in ENCODERS:
+        readings, matrix = _from_sentences(classes, ENCODERS[words])
+    elif path.is_file():
+        is_table = path.suffix.lower() in (".csv", ".tsv")
+        readings, matrix = _from_table(classes, path) if is_table else glove.vectors(classes, path)
+    elif path.is_dir():
+        readings, matrix = _from_sentences(classes, str(path.resolve()))
+    elif words.lower().endswith(FILE_ENDINGS):
+        raise InputError(f"words names a file of vectors, but there is no file {path}.")
+    elif re.fullmatch(r"\w[\w.-]*/[\w.-]+", words):
+        readings, matrix = _from_sentences(classes, words)
+    else:
+        choices = unknown("words", words, ["glove", *ENCODERS])
+        raise InputError(f"{choices} Or give a file of vectors, or a sentence encoder's hub id (owner/name) or folder.")
+
+    table = classes[["id", "names"]].assign(
+        source=[source for source, _ in readings],
+        words=[text for _, text in readings],
+        same_as=_twins(list(classes["id"]), matrix),
+    )
+    matrix = np.stack([vector / (np.linalg.norm(vector) or 1) for vector in matrix])
+    return table, matrix.astype(np.float32)
 
 
-def nameless(table: pd.DataFrame) -> str:
-    """A sentence on the classes that `resolve` found no word for. It is empty if there are none."""
-    ids = table["id"][table["source"] == "none"]
-    return f"No known word names {listed(map(repr, ids))}." if len(ids) else ""
+def nameless(table: pd.DataFrame, words: str = "glove") -> str:
+    """Why the vectors that `resolve` gave can't be trusted to tell these classes apart. It is empty if they can."""
+    return " ".join(filter(None, [_missing(table, words), _alike(table)]))
 
 
 def class_vectors(classes: pd.DataFrame, words: str = "glove") -> np.ndarray:
     """The vectors for training, which needs one for every class."""
     table, matrix = resolve(classes, words)
-    if complaint := nameless(table):
-        raise InputError(f"{complaint} {ADVICE}, or set `words` to a larger file of vectors.")
+    if missing := _missing(table, words):
+        raise InputError(
+            f"{missing} Set words=minilm, which reads any name, or `words` to a file that has them. {ADVICE}."
+        )
+    if alike := _alike(table):
+        warnings.warn(f"{alike} Only their images can tell them apart. {ADVICE}.", stacklevel=2)
     return matrix
 
 
-def _vectors(words: str, wanted: frozenset[str]) -> tuple[Mapping[str, np.ndarray], int]:
+def _missing(table: pd.DataFrame, words: str) -> str:
+    ids = listed(map(repr, table["id"][table["source"] == "none"]))
     if words == "glove":
-        return _bundled(), WIDTH
-    path = Path(words).expanduser()
-    if not path.is_file():
-        raise InputError(f"words must be `glove` or a file of word vectors, and there is no file {path}.")
-    return _read(path, path.stat().st_mtime_ns, wanted)
+        return ids and f"No known word names {ids}: the bundled words lack them."
+    return ids and f"{words} has no vector for {ids}."
 
 
-@lru_cache(1)
-def _bundled() -> dict[str, np.ndarray]:
-    with np.load(BUNDLED / "words.npz") as content:
-        matrix = content["codes"] * content["scales"][:, None]
-        return dict(zip(content["words"].tobytes().decode().split("\n"), matrix, strict=True))
+def _alike(table: pd.DataFrame) -> str:
+    twins = table[table["same_as"] != ""]
+    pairs = listed(f"{first!r} and {second!r}" for first, second in zip(twins["same_as"], twins["id"], strict=True))
+    return pairs and f"These classes have the same vector: {pairs}."
 
 
-@lru_cache(4)
-def _read(path: Path, modified: int, wanted: frozenset[str]) -> tuple[dict[str, np.ndarray], int]:
-    """The wanted words of a GloVe, word2vec or fastText text file. A token may hold spaces."""
-    refuse_placeholder(path)
-    vectors, width = {}, 0
+def _twins(ids: list[str], matrix: np.ndarray) -> list[str]:
+    """For each class, an earlier one with the same vector, or else the empty string."""
+    seen: dict[bytes, str] = {}
+    firsts = [seen.setdefault(row.tobytes(), id_) if row.any() else id_ for id_, row in zip(ids, matrix, strict=True)]
+    return ["" if first == id_ else first for id_, first in zip(ids, firsts, strict=True)]
+
+
+def _from_sentences(classes: pd.DataFrame, model: str) -> tuple[glove.Readings, np.ndarray]:
+    """Sentence vectors share a large common part, so they are centred on the training classes."""
+    names = [re.sub(r"^\d+[._](?=\D)", "", name).replace("_", " ") for name in classes["names"]]
+    pairs = zip(names, classes["definition"], strict=True)
+    texts = tuple(f"{name}: {definition}" if definition else name for name, definition in pairs)
+    distinct = sorted(set(texts))
+    matrix = _encode(model, tuple(distinct))[pd.Index(distinct).get_indexer(pd.Index(texts))]
+    training = matrix[(classes["split"] == "train").to_numpy()] if "split" in classes else matrix
+    basis = training if len(training) else matrix
+    if len(np.unique(basis, axis=0)) > 1:  # a single vector would be centred to nothing
+        matrix = matrix - basis.mean(0)
+    return [("sentence", text) for text in texts], matrix
+
+
+@lru_cache(8)
+def _encode(model: str, texts: tuple[str, ...]) -> np.ndarray:
+    """The mean of each text's token vectors, at unit length."""
+    import torch
+
     try:
-        for line in _lines(path):
-            if not width and (fields := line.split()):
-                is_header = len(fields) == 2 and all(field.isdigit() for field in fields)
-                width = int(fields[1]) if is_header else len(fields) - 1
-            if line.strip() and line.split(maxsplit=1)[0] in wanted:
-                word, *values = line.strip().rsplit(maxsplit=width)
-                vectors[word] = np.array(values, np.float32).reshape(width)
-    except ValueError as error:
-        raise InputError(f"{path} is not UTF-8 text with a word and its numbers on each line: {error}") from error
-    if not vectors:
-        raise InputError(f"{path} has a vector for none of the class names' words.")
-    return vectors, width
+        from transformers import AutoModel, AutoTokenizer
+    except ImportError as error:
+        raise InputError(f'The sentence encoder {model} needs `pip install "fslib[pretrained]"`.') from error
+    means = []
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):  # loading draws random numbers
+        try:
+            tokenizer, network = AutoTokenizer.from_pretrained(model), AutoModel.from_pretrained(model).float().eval()
+            for start in range(0, len(texts), 64):
+                batch = list(texts[start : start + 64])
+                tokens = tokenizer(batch, padding=True, truncation=True, max_length=256, return_tensors="pt")
+                mask = tokens["attention_mask"][..., None]
+                means.append((network(**tokens).last_hidden_state * mask).sum(1) / mask.sum(1))
+        except Exception as error:  # transformers has no one type for a model that is missing or of another kind
+            cause = str(error).strip().partition("\n")[0]
+            raise InputError(f"Can't use {model} as a sentence encoder: {cause}") from error
+    return torch.nn.functional.normalize(torch.cat(means)).numpy()
 
 
-def _lines(path: Path) -> Iterator[str]:
-    with ExitStack() as stack:
-        file: Path | zipfile.Path = path
-        if zipfile.is_zipfile(path):
-            archive = stack.enter_context(zipfile.ZipFile(path))
-            members = sorted(archive.namelist(), key=lambda name: ("__MACOSX" in name, f".{WIDTH}d." not in name))
-            file = zipfile.Path(archive, members[0])
-        yield from stack.enter_context(file.open("r", encoding="utf-8-sig"))
+def _from_table(classes: pd.DataFrame, path: Path) -> tuple[glove.Readings, np.ndarray]:
+    """Rows of a class's id and its numbers. Rows for other classes are passed over, as is all above the header."""
+    rows = read_rows(path)
+    header = next((line for line, row in rows.items() if row[0].lower() == "id"), 0)
+    ids = [tidy(id_) for id_ in classes["id"]]
+    wanted = set(ids)
+    rows = {line: row for line, row in rows.items() if line > header and tidy(row[0]) in wanted}
+    if not rows:
+        raise InputError(f"{path} has no row that starts with a class's id, such as {ids[0]!r}, followed by numbers.")
+    width = max(column for row in rows.values() for column, cell in enumerate(row) if cell)
+    # 0,5 and 1,25 show that commas are decimal marks, while 1,250 alone could be either.
+    has_decimal_commas = any(re.fullmatch(r"-?(0,\d+|\d+,(\d\d?|\d{4,}))", c) for r in rows.values() for c in r[1:])
+
+    vectors: dict[str, np.ndarray] = {}
+    for line, (id_, *cells) in rows.items():
+        cells = (cells + [""] * width)[:width]
+        texts = [cell.replace(",", ".") for cell in cells] if has_decimal_commas else cells
+        vector = np.asarray(pd.to_numeric(texts, errors="coerce"), np.float32)
+        if not np.isfinite(vector).all():
+            wrong = cells[np.isfinite(vector).argmin()]
+            raise InputError(f"{path}, line {line}: {id_!r} needs {width} plain numbers, and {wrong!r} is not one.")
+        if not vector.any():
+            raise InputError(f"{path}, line {line}: {id_!r} needs a number other than 0.")
+        if not np.array_equal(vectors.setdefault(tidy(id_), vector), vector):
+            raise InputError(f"{path}, line {line}: {id_!r} has a second, different row. Keep one.")
+    readings = [("table", id_) if id_ in vectors else ("none", "") for id_ in ids]
+    return readings, np.stack([vectors.get(id_, np.zeros(width, np.float32)) for id_ in ids])

@@ -91,5 +91,5 @@ def _unlabelled_files(s: Settings) -> list[str]:
             raise InputError(f"{s.unlabelled} holds no images. At least 1 is needed.")
         return files
     root = Path(s.dataset).expanduser()
-    folders = images.subfolders(root) if root.is_dir() else []
+    folders = readers.subfolders(root) if root.is_dir() else []
     return [file for path in folders if path.name.lower() in readers.UNLABELLED for file in images.image_files(path)]

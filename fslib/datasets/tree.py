@@ -1,0 +1,67 @@
+"""What lies on disk under a folder: one listing, which every reader and count goes by."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fslib.errors import InputError
+
+IMAGES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".heic", ".heif")
+IMAGES += (".ppm", ".pgm", ".pbm", ".jp2")
+# Pictures that fslib can't decode. They count as images, so that none goes missing unseen.
+FOREIGN = (".svg", ".psd", ".jxl", ".exr", ".dcm", ".nii", ".nii.gz", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf")
+STRAYS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}
+# A folder with one of these sets of files is fslib's own output, whose plots are no data.
+OUTPUTS = ({"set.json", "images.npy"}, {"results.csv", "scores.npz"}, {"stage.json"})
+
+
+@dataclass(eq=False)
+class Folder:
+    """A folder's files, as sorted paths, and its subfolders."""
+
+    path: Path
+    images: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+    folders: list["Folder"] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    def walk(self) -> Iterator["Folder"]:
+        yield self
+        for folder in self.folders:
+            yield from folder.walk()
+
+    def all_images(self) -> list[str]:
+        return [file for folder in self.walk() for file in folder.images]
+
+    def all_others(self) -> list[str]:
+        return [file for folder in self.walk() for file in folder.others]
+
+    def filled(self) -> list["Folder"]:
+        """The subfolders with an image in or below them."""
+        return [folder for folder in self.folders if any(inner.images for inner in folder.walk())]
+
+
+def is_stray(name: str) -> bool:
+    """Whether a file or folder is what an editor or an operating system left behind."""
+    return name.startswith((".", "~$")) or name in STRAYS
+
+
+def scan(path: Path, above: tuple[Path, ...] = ()) -> Folder:
+    """List a folder and all below it. Links are followed, except those that lead back up."""
+    if not path.is_dir():
+        raise InputError(f"{path} is not a folder." if path.exists() else f"The folder {path} does not exist.")
+    folder, real = Folder(path), path.resolve()
+    entries = sorted((entry for entry in os.scandir(path) if not is_stray(entry.name)), key=lambda entry: entry.name)
+    names = {entry.name for entry in entries}
+    if above and any(output <= names for output in OUTPUTS):
+        return folder
+    for entry in entries:
+        if not entry.is_dir():
+            (folder.images if entry.name.lower().endswith(IMAGES) else folder.others).append(entry.path)
+        elif not (entry.is_symlink() and any(seen.is_relative_to(Path(entry).resolve()) for seen in (*above, real))):
+            folder.folders.append(scan(Path(entry), (*above, real)))
+    return folder
