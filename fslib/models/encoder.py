@@ -62,7 +62,8 @@ class ExternalEncoder(Encoder):
 
     def __init__(self, name: str) -> None:
         nn.Module.__init__(self)
-        self.backbone, self.width = Dinov2(name), Dinov2.WIDTH
+        self.backbone = Dinov2(name)
+        self.width = self.backbone.width
         self.last = nn.Linear(self.width, self.width)
 
     def pooled(self, images: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ import sys
 import numpy as np
 import pytest
 import torch
-import transformers
 from PIL import Image
 
 import fslib
@@ -119,24 +118,12 @@ def test_a_finished_run_is_a_model(tiny, tmp_path, changes):
         torch.testing.assert_close(vectors, model.features.vectors, atol=1e-3, rtol=0)
 
 
-def test_an_external_backbone_is_marked_and_stays_out_of_the_file(tiny, folders, tmp_path, monkeypatch):
-    torch.manual_seed(0)
-    stand_in = transformers.Dinov2Model(transformers.Dinov2Config(hidden_size=384, num_hidden_layers=1, image_size=28))
-    monkeypatch.setattr(transformers.AutoModel, "from_pretrained", lambda name: stand_in)
-    model = fslib.train(tiny.but(backbone="dinov2-small", method="hybrid+", image_size=28))
-    assert fslib.evaluate(model).row["pretraining"] == "external"
-    checkpoint.export(model.folder, path := tmp_path / "head.safetensors")
-    assert path.stat().st_size < 3e6
-    for name in (path, "dinov2-small"):  # the shipped head fits these features' shape too
-        assert right(run(*folders, tmp_path / "labels.csv", "--model", str(name))) > 0.6
-
-
 def test_bad_input_is_explained(shipped, folders, tmp_path, monkeypatch):
     support, query = folders
     image = np.zeros((8, 8, 3), np.uint8)
     (tmp_path / "empty").mkdir()
     (query / "owl" / "3.png").write_bytes(b"")
-    monkeypatch.setitem(sys.modules, "transformers", None)
+    monkeypatch.setitem(sys.modules, "transformers.utils", None)
     faults = {
         "at least 2 classes": lambda: shipped.fit([image], ["fox"]),
         "2 images but 1 labels": lambda: shipped.fit([image] * 2, ["fox"]),

@@ -1,0 +1,83 @@
+import sys
+
+import numpy as np
+import pytest
+import timm
+import torch
+import transformers
+
+from fslib import InputError
+from fslib.core.augment import resize
+from fslib.models.pretrained import Pretrained, is_hub_id
+
+SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+VIT = SMALL | {"image_size": 32, "patch_size": 8}
+MEAN, DEVIATION = [0.2, 0.4, 0.6], [0.1, 0.3, 0.5]
+PIXELS = torch.from_numpy(np.random.default_rng(0).integers(0, 256, (2, 32, 32, 3), np.uint8))
+NORMALISED = ((PIXELS / 255 - torch.tensor(MEAN)) / torch.tensor(DEVIATION)).permute(0, 3, 1, 2)
+
+
+def saved(network, folder):
+    network.eval().save_pretrained(folder)
+    transformers.ViTImageProcessor(size=32, image_mean=MEAN, image_std=DEVIATION).save_pretrained(folder)
+    return network
+
+
+def test_hub_ids_are_told_from_files_and_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs" / "demo").mkdir(parents=True)
+    (tmp_path / "config.json").write_text("{}")
+    assert all(map(is_hub_id, ["dinov2-small", "timm/resnet18.a1_in1k", tmp_path]))
+    assert not any(map(is_hub_id, ["conv4", "runs/demo", "./gone", "runs/gone.safetensors", "nets/my.py:build"]))
+
+
+def test_a_classifier_without_a_trained_pooler_gives_its_class_token(tmp_path):
+    network = saved(transformers.ViTForImageClassification(transformers.ViTConfig(**VIT)), tmp_path)
+    model = Pretrained(tmp_path)
+    assert (model.size, model.width) == (32, 16) and model(resize(PIXELS, 48)).shape == (2, 16)
+    torch.testing.assert_close(model(resize(PIXELS, 32)), network.vit(NORMALISED).last_hidden_state[:, 0])
+
+
+def test_a_convolutional_network_stays_frozen_in_training(tmp_path):
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 12], depths=[1, 1])
+    network = saved(transformers.ResNetModel(config), tmp_path)
+    model = Pretrained(tmp_path).train()
+    assert not any(weight.requires_grad for weight in model.parameters())
+    torch.testing.assert_close(model(resize(PIXELS, 32)), network(NORMALISED).pooler_output.flatten(1))
+
+
+def test_a_model_of_images_and_text_gives_its_image_tower(tmp_path):
+    config = transformers.CLIPConfig(vision_config=VIT, text_config=SMALL | {"vocab_size": 8})
+    network = saved(transformers.CLIPModel(config), tmp_path)
+    torch.testing.assert_close(Pretrained(tmp_path)(resize(PIXELS, 32)), network.vision_model(NORMALISED).pooler_output)
+
+
+def test_a_timm_model_of_one_fixed_size_takes_any(tmp_path):
+    network = timm.create_model("test_vit", pretrained_cfg_overlay={"mean": MEAN, "std": DEVIATION}).eval()
+    timm.models._hub.save_for_hf(network, tmp_path, safe_serialization=True)
+    model = Pretrained(tmp_path)
+    assert model.size == 160 and model(resize(PIXELS, 32)).shape == (2, model.width)
+    normalised = torch.nn.functional.interpolate(NORMALISED, 160, mode="bilinear")
+    expected = network.forward_head(network.forward_features(normalised), pre_logits=True)
+    torch.testing.assert_close(model(resize(PIXELS, 160)), expected, atol=1e-4, rtol=0)
+
+
+def test_a_folder_without_its_preprocessing_warns(tmp_path):
+    transformers.Dinov2Model(transformers.Dinov2Config(**VIT)).save_pretrained(tmp_path)
+    with pytest.warns(UserWarning, match="no preprocessor_config.json"):
+        assert Pretrained(tmp_path).size == 32
+
+
+def test_a_model_that_cannot_be_had_is_explained(tmp_path, monkeypatch):
+    transformers.BertConfig().save_pretrained(tmp_path / "text")
+    with pytest.raises(InputError, match="bert model, which doesn't turn an image into a vector"):
+        Pretrained(tmp_path / "text")
+    transformers.ViTConfig(**VIT).save_pretrained(tmp_path / "empty")
+    with pytest.raises(InputError, match="Can't load .*empty"):
+        Pretrained(tmp_path / "empty")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(InputError, match="nobody/nothing .* can't be downloaded"):
+        Pretrained("nobody/nothing")
+    monkeypatch.setitem(sys.modules, "transformers.utils", None)
+    with pytest.raises(InputError, match=r'pip install "\.\[pretrained\]"'):
+        Pretrained("dinov2-small")
