@@ -4,9 +4,9 @@ import argparse
 
 
 def declare(commands: argparse._SubParsersAction) -> None:
-    command = commands.add_parser("prepare", help="turn a known data set or a folder into a prepared set")
-    command.add_argument("source", metavar="SOURCE", help="a known name or a path")
-    command.add_argument("--name", help="a benchmark's name gives its class split")
+    command = commands.add_parser("prepare", help="turn a known data set, a folder or features into a prepared set")
+    command.add_argument("source", metavar="SOURCE", help="a known name, a folder, or an .npz file of features")
+    command.add_argument("--name", help="the set's name. A benchmark's gives its class split")
     command.add_argument("--out", metavar="DIR", help="default: the store")
     command.add_argument("--size", type=int, help="pixels a side (default: 84, or a known set's own)")
     command.set_defaults(action=prepare)
@@ -16,7 +16,4 @@ def prepare(arguments: argparse.Namespace) -> None:
     from fslib.datasets import prepared
 
     data = prepared.prepare(arguments.source, arguments.name, arguments.out, arguments.size)
-    splits = "/".join(str(len(sampler.classes)) for sampler in data.samplers.values())
-    print(
-        f"{data.name}: {len(data.labels)} images, {splits} train/val/test classes, from {data.layout}, in {data.folder}"
-    )
+    print(data.summary())

@@ -36,12 +36,12 @@ def read_rows(path: Path) -> dict[int, list[str]]:
         if path.suffix.lower() == ".txt" and not lines_with[separator]:
             separator = " "
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
     except csv.Error as error:
         raise InputError(f"{path} is not a CSV table: {error}") from error
-    return {line: row for line, row in rows.items() if any(row) and not row[0].startswith("sep=")}
+    return {line: row for line, row in rows if any(row) and not row[0].startswith("sep=")}
 
 
 def read_csv(path: Path, *headers: str) -> pd.DataFrame:
@@ -62,22 +62,6 @@ def fitted(row: list[str], width: int, path: Path, line: int) -> list[str]:
     if any(row[width:]):
         raise InputError(f"{path}, line {line}, has more cells than the header. Quote a cell that holds a separator.")
     return row[:width] + [""] * (width - len(row))
-
-
-def read_table(path: Path, *layouts: tuple[str, str]) -> pd.DataFrame:
-    """Two full columns of a CSV file. Each layout is a pair of headers; the first pair names the result."""
-    table = read_csv(path)
-    for layout in layouts:
-        if all(list(table.columns).count(header) == 1 for header in layout):
-            table = table[list(layout)].set_axis(layouts[0], axis=1)
-            if len(gaps := table[(table == "").any(axis=1)]):
-                raise InputError(f"{path} has a row with an empty cell: {','.join(gaps.iloc[0])}")
-            if table.empty:
-                raise InputError(f"{path} has a header but no rows.")
-            return table
-    raise InputError(
-        f"{path} needs the header {' or '.join(','.join(layout) for layout in layouts)} on its first line."
-    )
 
 
 def refuse_placeholder(path: Path, origin: str = "") -> None:
@@ -110,7 +94,7 @@ def read_pickle(path: Path) -> Any:
 
 
 def as_text(value: object) -> str:
-    return value.decode("latin1") if isinstance(value, bytes) else str(value)
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def _text_keys(value: Any) -> Any:

@@ -1,112 +1,139 @@
-"""Prepared sets: a uint8 memory map of images, their labels and a class table, in one folder."""
+"""Finding a set by its name or path, and preparing it into the store or a folder."""
 
+import filecmp
 import hashlib
+import os
 import re
+import shlex
 import shutil
-from dataclasses import dataclass
-from functools import cached_property
+import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
 from filelock import FileLock
 
 from fslib.core import store
-from fslib.core.progress import progress
-from fslib.datasets import classes, downloads, images, readers, tree
-from fslib.datasets.episodes import Sampler
+from fslib.core.progress import notice
+from fslib.datasets import classes, imageset, known, readers, tree
+from fslib.datasets.imageset import ImageSet
+from fslib.datasets.source import Source
 from fslib.errors import InputError, unknown
 
-REVISION = 1
-BUNDLED_SETS = ("emoji", "fashion-mnist-sample")
-
-
-@dataclass(frozen=True, eq=False)
-class ImageSet:
-    """A prepared set. `classes` has the columns id, names, definition and split, and `labels` are its rows."""
-
-    name: str
-    folder: Path
-    layout: str
-    digest: str
-    classes: pd.DataFrame
-    images: np.ndarray  # (N, size, size, 3) uint8, memory-mapped
-    labels: np.ndarray  # (N,)
-    parts: np.ndarray  # (N,) the part of the source that each image lay in: 0 train, 1 val, 2 test
-
-    def rows(self, split: str) -> np.ndarray:
-        """The images of a split's classes."""
-        return np.flatnonzero((self.classes["split"] == split).to_numpy()[self.labels])
-
-    @cached_property
-    def samplers(self) -> dict[str, Sampler]:
-        """An episode sampler for each split."""
-        ids = {split: self.classes["id"][self.classes["split"] == split].to_dict() for split in classes.SPLITS}
-        return {split: Sampler(self.labels, ids[split], f"The {split} split of {self.name}") for split in ids}
+REVISION = 2  # of the rules by which a source is read
 
 
 def load(dataset: str | Path) -> ImageSet:
-    """A set by name or path. A bundled set or a folder of images is prepared on first use."""
-    dataset = str(dataset)
-    if dataset in BUNDLED_SETS:
-        archive = classes.BUNDLED / f"{dataset}.npz"
-        key = [REVISION, store.digest(archive.read_bytes())]
-        return _open(store.stage("sources", dataset, key, lambda work: _write(*_bundled(archive), dataset, work)))
-    if _is_name(dataset) and _is_prepared(store.home() / "sets" / dataset):
-        return _open(store.home() / "sets" / dataset)
-    if dataset in downloads.KNOWN:
-        raise InputError(
-            f"{dataset} is not prepared. `fslib prepare {dataset}` downloads it, "
-            f"and `fslib prepare PATH --name {dataset}` reads a copy that you have."
-        )
-    path = _folder(dataset)
+    """A set by name or path. A bundled set, a folder of images or an .npz of features is prepared on first use."""
+    text = str(dataset)
+    if _is_name(text) and not (isinstance(dataset, Path) and dataset.exists()):
+        if archive := known.about(text).bundled:
+            return _load_bundled(text, archive)
+        if _is_prepared(store.home() / "sets" / text):
+            return _load_stored(text)
+        if text in known.KNOWN and not Path(text).exists():
+            raise InputError(f"{text} is not prepared. {_ways_to_prepare(text)}")
+    path = _path(text)
     if _is_prepared(path):
-        return _open(path)
+        return imageset.read(path)
+
+    origin, built = _origin(path), []
 
     def build(work: Path) -> dict[str, Any]:
         source = readers.read(path)
-        return _write(source, downloads.DEFAULT_SIZE, _name(path, source), work)
+        built.append(work)
+        _write(source, _name(path, source), known.Known().size, origin, work)
+        return {}
 
-    return _open(store.stage("sources", _slug(path.name), [REVISION, _fingerprint(path)], build))
+    data = imageset.read(store.stage("sources", _slug(path), [REVISION, origin], build))
+    if built:
+        notice(data.summary())
+    return _with_warnings(data)
 
 
 def prepare(
     source: str | Path, name: str | None = None, out: str | Path | None = None, size: int | None = None
 ) -> ImageSet:
-    """Turn a known set's name, or a folder in any known layout, into a prepared set.
+    """Turn a known set's name, a folder of images or an .npz of features into a prepared set.
 
-    The set goes into the store under `name`, or into the folder `out`. An older set there is replaced,
-    once the new one is whole.
+    The set goes into the store under `name`, or into the folder `out`. An older set there is replaced once the new
+    one is whole, but one from another source only if `name` or `out` asks for it. `summary()` tells what was read.
     """
-    if name is not None and (not _is_name(name) or name in BUNDLED_SETS):
+    if name is not None and (not _is_name(name) or known.about(name).bundled):
         raise InputError(f"{name!r} can't name a set. Use letters, digits, - and _, and no bundled set's name.")
     if size is not None and not 16 <= size <= 512:
         raise InputError(f"size must lie between 16 and 512 pixels, not {size}.")
     target = None if out is None else Path(out).expanduser().resolve()
-    if target and target.exists() and not _is_replaceable(target):
+    if target and not _is_replaceable(target):
         raise InputError(f"{target} holds files other than a prepared set's. Name a new or empty folder.")
 
-    if source in BUNDLED_SETS:
+    text, origin = str(source), {}
+    about = known.Known() if isinstance(source, Path) and source.exists() else known.about(text)
+    if about.bundled:
         if (name, out, size) == (None, None, None):
-            return load(source)
-        (found, usual_size), name = _bundled(classes.BUNDLED / f"{source}.npz"), name or str(source)
-    elif source in downloads.KNOWN and not Path(source).is_dir():
-        found, name, usual_size = (downloads.fetch(str(source)), name or str(source), downloads.size(str(source)))
+            return load(text)
+        _tell_of_namesake(text, "bundled")
+        found, name, size = known.unpack(about.bundled), name or text, size or about.size
+    elif text in known.KNOWN and not Path(text).is_dir():
+        if not about.download:
+            raise InputError(f"fslib can't download {text}. {_ways_to_prepare(text)}")
+        found, name, size = about.download(), name or text, size or about.size
     else:
-        path = _folder(str(source))
-        found = readers.read(path)
-        name = name or _name(path, found)
-        usual_size = downloads.size(name)
+        path = _path(text)
+        if _is_prepared(path):
+            raise InputError(f"{path} is a prepared set already. Give its path as `dataset`, or prepare its source.")
+        origin, found = _origin(path), readers.read(path)
+        if size and found.features is not None:
+            raise InputError(f"{path} holds ready features, which have no size in pixels. Leave out --size.")
+        if name is None:
+            name = _name(path, found)
+            if target is None:
+                _refuse_taken_name(name, path)
 
     target = target or store.home() / "sets" / name
-    work = target.with_name(f"{target.name}.partial")
-    work.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{target}.lock"):
-        work.mkdir(exist_ok=True)
-        _write(found, size or usual_size, name, work)
-        store.publish(work, target)
-    return _open(target)
+    _put_in_place(found, name, size or known.about(name).size, origin, target)
+    return _with_warnings(imageset.read(target))
+
+
+def _load_bundled(name: str, archive: Path) -> ImageSet:
+    def build(work: Path) -> dict[str, Any]:
+        _write(known.unpack(archive), name, known.about(name).size, {}, work)
+        return {}
+
+    _tell_of_namesake(name, "bundled")
+    return imageset.read(store.stage("sources", name, [REVISION, store.digest(archive.read_bytes())], build))
+
+
+def _load_stored(name: str) -> ImageSet:
+    data = imageset.read(store.home() / "sets" / name)
+    path = Path(data.origin["path"]) if "path" in data.origin else None
+    if path != Path(name).resolve():
+        _tell_of_namesake(name, "prepared")
+    # A benchmark's copy is large and stays as it is, so it is not listed again on each use.
+    is_watched = name not in known.KNOWN
+    if is_watched and path and path.exists() and _origin(path)["fingerprint"] != data.origin["fingerprint"]:
+        warnings.warn(
+            f"{path} has changed since {name} was prepared from it, and the older copy is in use. "
+            f"`fslib prepare {shlex.quote(str(path))} --name {name}` renews it.",
+            stacklevel=3,
+        )
+    return data
+
+
+def _tell_of_namesake(name: str, kind: str) -> None:
+    if Path(name).is_dir():
+        warnings.warn(f"Using the {kind} set {name}. For the folder of that name, write ./{name}", stacklevel=4)
+
+
+def _ways_to_prepare(name: str) -> str:
+    download = f"`fslib prepare {name}` downloads it, and " if known.about(name).download else ""
+    return f"{download}`fslib prepare PATH --name {name}` reads a copy that you have."
+
+
+def _with_warnings(data: ImageSet) -> ImageSet:
+    for text in data.origin["warnings"]:
+        warnings.warn(text, stacklevel=3)
+    return data
 
 
 def _is_name(text: str) -> bool:
@@ -114,78 +141,98 @@ def _is_name(text: str) -> bool:
 
 
 def _is_prepared(folder: Path) -> bool:
-    return (folder / "set.json").exists()
+    """Whether a folder is a prepared set, or what is left of one."""
+    return (folder / "set.json").exists() or all((folder / name).exists() for name in imageset.FILES - {"set.json"})
 
 
 def _is_replaceable(folder: Path) -> bool:
-    names = {path.name for path in folder.iterdir()} if folder.is_dir() else {folder.name}
-    return names in (set(), {"set.json", "images.npy", "labels.npz"})
+    if not folder.is_dir():
+        return not folder.exists()
+    names = {path.name for path in folder.iterdir() if path.name != ".DS_Store"}
+    return not names or (names <= imageset.FILES and _is_prepared(folder))
 
 
-def _slug(text: str) -> str:
-    return re.sub(r"\W+", "-", text).strip("-")[:40] or "images"
+def _slug(path: Path) -> str:
+    return re.sub(r"\W+", "-", path.stem if path.is_file() else path.name).strip("-")[:40] or "images"
 
 
-def _name(path: Path, source: readers.Source) -> str:
-    return classes.recognise(source.ids) or _slug(path.name)
+def _name(path: Path, source: Source) -> str:
+    """Features may come from any images, so they don't take a benchmark's name by their classes."""
+    return (source.features is None and classes.recognise(source)) or _slug(path)
 
 
-def _folder(text: str) -> Path:
+def _refuse_taken_name(name: str, path: Path) -> None:
+    if known.about(name).bundled:
+        raise InputError(f"{name} is a bundled set's name. Choose another for {path} with --name.")
+    folder = store.home() / "sets" / name
+    try:
+        earlier = imageset.read(folder).origin.get("path")
+    except InputError:  # there is no whole set to lose
+        return
+    if earlier != str(path):
+        raise InputError(
+            f"There is a set called {name} already{f', from {earlier}' if earlier else ''}. "
+            f"Choose another name with --name, or replace it with --name {name}."
+        )
+
+
+def _path(text: str) -> Path:
     path = Path(text).expanduser()
     if _is_name(text) and not path.exists():
         stored = [file.parent.name for file in store.home().glob("sets/*/set.json")]
-        raise unknown("data set or folder", text, {*BUNDLED_SETS, *downloads.KNOWN, *stored})
-    readers.subfolders(path)  # refuses what is no folder
+        raise unknown("data set or folder", text, {*known.KNOWN, *stored})
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if not path.is_dir() and path.suffix.lower() != ".npz":
+        raise InputError(
+            f"{path} is not a folder or an .npz file of features. Unpack an archive first, "
+            "and for a label table give the folder that holds it and the images."
+        )
     return path.resolve()
 
 
-def _fingerprint(folder: Path) -> str:
-    """Changes whenever a file that a reader would use does."""
-    others = [path for inner in (folder, *readers.subfolders(folder)) for path in inner.iterdir()]
-    tables = [path for path in others if path.suffix in (".csv", ".pkl", ".pickle", ".npz", "") and path.is_file()]
-    files = {*map(Path, images.image_files(folder)), *(path for path in tables if not tree.is_stray(path.name))}
-    stats = {str(path): path.stat() if path.exists() else path.lstat() for path in files}
-    return store.digest({name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()})
+def _origin(path: Path) -> dict[str, str]:
+    """A source's path, and a fingerprint that changes whenever a file that a reader may use does."""
+    folders = [tree.Folder(path, others=[str(path)])] if path.is_file() else tree.scan(path).walk()
+    fingerprint = hashlib.sha256()
+    for folder in folders:
+        watched = [file for file in folder.others if Path(file).suffix.lower() in readers.WATCHED]
+        for file in (*folder.images, *watched):
+            with suppress(FileNotFoundError):  # a broken link, which the reader reports
+                stat = os.stat(file)  # noqa: PTH116 (a Path for each image is slow)
+                fingerprint.update(f"{file!r} {stat.st_size} {stat.st_mtime_ns}".encode())
+    return {"path": str(path), "fingerprint": fingerprint.hexdigest()[:16]}
 
 
-def _bundled(archive: Path) -> tuple[readers.Source, int]:
-    source = readers.Source("bundled")
-    with np.load(archive) as content:
-        pictures, ids, parts = content["images"], content["ids"], content["parts"]
-    for part in classes.SPLITS:
-        source.add(part, ids[parts == part].tolist(), pictures[parts == part])
-    return source, pictures.shape[1]
-
-
-def _write(source: readers.Source, size: int, name: str, work: Path) -> dict[str, Any]:
-    """Stream the images to disk, so that a set may be larger than memory. A failure leaves nothing."""
+def _write(source: Source, name: str, size: int, origin: dict[str, str], work: Path) -> None:
+    """A failure leaves nothing."""
     try:
-        table = classes.class_table(name, source.ids, source.parts, source.names)
-        labels = pd.Index(table["id"]).get_indexer(pd.Index(source.ids)).astype(np.int64)
-        parts = pd.Index(classes.SPLITS).get_indexer(pd.Index(source.parts)).clip(min=0).astype(np.int8)
-        digest = hashlib.sha256(labels.tobytes() + parts.tobytes() + "".join(table["split"]).encode())
-        with (work / "images.npy").open("wb") as file:
-            shape = (len(labels), size, size, 3)
-            np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})
-            start = file.tell()
-            for image in progress(images.decode_all(source.pictures(), size), f"preparing {name}", len(labels)):
-                file.write(image.data)
-                digest.update(image.data)
-            if (count := (file.tell() - start) // (size * size * 3)) != len(labels):
-                raise InputError(f"The source of {name} has {len(labels)} labels but {count} images.")
-        np.savez(work / "labels.npz", labels=labels, parts=parts)
-        record = {"name": name, "layout": source.layout, "digest": digest.hexdigest()[:16]}
-        store.write_record(work / "set.json", record | {"classes": table.to_dict("list")})
+        if select := known.about(name).select:
+            select(source)
+        imageset.write(source, name, size, origin, work)
     except BaseException:
         shutil.rmtree(work)
         raise
-    return {}
 
 
-def _open(folder: Path) -> ImageSet:
-    record = store.read_record(folder / "set.json")
-    with np.load(folder / "labels.npz") as content:
-        labels, parts = content["labels"], content["parts"]
-    pixels = np.load(folder / "images.npy", mmap_mode="r")
-    table = pd.DataFrame(record["classes"])
-    return ImageSet(record["name"], folder, record["layout"], record["digest"], table, pixels, labels, parts)
+def _put_in_place(source: Source, name: str, size: int, origin: dict[str, str], target: Path) -> None:
+    work = target.with_name(f"{target.name}.partial")
+    work.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(target.with_name(f".{target.name}.lock")):
+        work.mkdir(exist_ok=True)
+        if not {path.name for path in work.iterdir() if path.suffix != ".tmp"} <= imageset.FILES:
+            raise InputError(f"{work} is in the way. Move it, or name another folder.")
+        _write(source, name, size, origin, work)
+        try:
+            store.publish(work, target)
+        except PermissionError as error:  # Windows keeps a folder in place while a file of it is memory-mapped
+            is_same = _is_prepared(target) and filecmp.cmp(work / "images.npy", target / "images.npy", shallow=False)
+            if is_same:
+                for file in ("labels.npz", "set.json"):
+                    (work / file).replace(target / file)
+            shutil.rmtree(work)
+            if not is_same:
+                raise InputError(
+                    f"Can't replace {target}, which seems to be in use, so it stays as it was. "
+                    "Restart the notebooks that have loaded it, or choose another --name or --out."
+                ) from error

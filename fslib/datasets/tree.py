@@ -13,7 +13,7 @@ IMAGES += (".ppm", ".pgm", ".pbm", ".jp2")
 FOREIGN = (".svg", ".psd", ".jxl", ".exr", ".dcm", ".nii", ".nii.gz", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf")
 STRAYS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}
 # A folder with one of these sets of files is fslib's own output, whose plots are no data.
-OUTPUTS = ({"set.json", "images.npy"}, {"results.csv", "scores.npz"}, {"stage.json"})
+OUTPUTS = ({"set.json", "images.npy"}, {"results.csv", "scores.npz"}, {"model.safetensors"}, {"stage.json"})
 
 
 @dataclass(eq=False)
@@ -24,6 +24,7 @@ class Folder:
     images: list[str] = field(default_factory=list)
     others: list[str] = field(default_factory=list)
     folders: list["Folder"] = field(default_factory=list)
+    is_output: bool = False  # then it is not listed
 
     @property
     def name(self) -> str:
@@ -58,7 +59,7 @@ def scan(path: Path, above: tuple[Path, ...] = ()) -> Folder:
     entries = sorted((entry for entry in os.scandir(path) if not is_stray(entry.name)), key=lambda entry: entry.name)
     names = {entry.name for entry in entries}
     if above and any(output <= names for output in OUTPUTS):
-        return folder
+        return Folder(path, is_output=True)
     for entry in entries:
         if not entry.is_dir():
             (folder.images if entry.name.lower().endswith(IMAGES) else folder.others).append(entry.path)

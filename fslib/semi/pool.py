@@ -1,13 +1,17 @@
 """A set as semi-supervised learning sees it: split by image, with most labels hidden."""
 
+import warnings
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from fslib.core import store
 from fslib.core.progress import progress
-from fslib.datasets import images, prepared, readers
+from fslib.datasets import folders, images, prepared, tree
+from fslib.datasets.imageset import ImageSet
+from fslib.datasets.source import UNLABELLED
 from fslib.errors import InputError, listed
 from fslib.semi.config import Settings
 
@@ -17,7 +21,10 @@ SHARES = {TEST: 0.2, VAL: 0.1}  # of each class's training images, where the sou
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """`labelled`, `unlabelled`, `val` and `test` are rows of `images`. The last rows are those of `files`."""
+    """`labelled`, `unlabelled`, `val` and `test` are rows of `images`. The last rows are those of `files`.
+
+    The digest covers the pixels and the split by image. Which labels are shown depends on the seed and their count.
+    """
 
     name: str
     digest: str
@@ -33,31 +40,66 @@ class Pool:
 
 def load(s: Settings, hold_out: bool = True) -> Pool:
     """The images of `s.dataset`. Validation and test images never change, and each seed draws its own labels."""
-    data, files = prepared.load(s.dataset), _unlabelled_files(s)
-    if len(data.classes) < 2:
-        raise InputError(f"{data.name} has 1 class, and at least 2 are needed.")
+    data = _labelled_set(s)
+    files = _unlabelled_files(s, data)
     parts = _parts(data) if hold_out else np.full(len(data.labels), TRAIN)
     train = np.random.default_rng([s.seed, 3]).permutation(np.flatnonzero(parts == TRAIN))
     train = train[_turns(data.labels[train]).argsort(kind="stable")]  # one of each class, then the next of each
+    count = _label_count(s, data, len(train), bool(files))
 
-    count = s.n_labels
-    if not s.is_chosen("n_labels"):  # the profile's count yields to the data
-        count = len(train) if files else int(np.clip(count, len(data.classes), len(train)))
-    if not len(data.classes) <= count <= len(train):
-        raise InputError(f"n_labels={count}, but {data.name} allows from {len(data.classes)} to {len(train)}.")
+    # Files are read at the set's size first, so that they are as sharp as its images, and copies can be told.
+    extra = list(progress(images.decode_all(files, data.images.shape[1]), "reading", len(files)))
+    usable = _not_held_out(extra, data, parts)
+    hidden = np.concatenate([np.sort(train[count:]), len(data.labels) + usable])
+    val, test = (np.flatnonzero(parts == part) for part in (VAL, TEST))
 
     pixels, digest = data.images, data.digest
     if files or pixels.shape[1] != s.image_size:
         pixels = np.empty((len(data.labels) + len(files), s.image_size, s.image_size, 3), np.uint8)
-        decoded = images.decode_all([*data.images, *map(Path, files)], s.image_size)
-        for row, picture in enumerate(progress(decoded, "reading", len(pixels))):
+        resized = images.decode_all(chain(data.images, extra), s.image_size)
+        for row, picture in enumerate(progress(resized, "resizing", len(pixels))):
             pixels[row] = picture
-        digest = store.digest(digest.encode() + pixels[len(data.labels) :].tobytes())
-    hidden = np.concatenate([np.sort(train[count:]), np.arange(len(data.labels), len(pixels))])
-    val, test = (np.flatnonzero(parts == part) for part in (VAL, TEST))
-    return Pool(
-        data.name, digest, list(data.classes["id"]), pixels, data.labels, train[:count], hidden, val, test, files
-    )
+    if pixels is not data.images or not hold_out:
+        added = store.digest(pixels[len(data.labels) :].tobytes())
+        digest = store.digest([data.digest, s.image_size, hold_out, added, usable.tolist()])
+    ids = list(data.classes["id"])
+    return Pool(data.name, digest, ids, pixels, data.labels, train[:count], hidden, val, test, files)
+
+
+def label_counts(s: Settings) -> tuple[int, ...]:
+    """`s.label_counts`, less the profile's counts that don't fit the data. One that the user chose must fit."""
+    data = _labelled_set(s)
+    fewest, most = len(data.classes), int((_parts(data) == TRAIN).sum())
+    fitting = tuple(count for count in s.label_counts if fewest <= count <= most)
+    if s.is_chosen("label_counts") and fitting != s.label_counts:
+        raise InputError(f"label_counts={listed(s.label_counts)}, but {data.name} allows from {fewest} to {most}.")
+    return fitting
+
+
+def _labelled_set(s: Settings) -> ImageSet:
+    if s.unlabelled and not s.is_chosen("dataset"):
+        raise InputError(
+            f"Set both `unlabelled` and `dataset`, your labelled images. Otherwise {s.unlabelled} would get the "
+            f"labels of {s.dataset}."
+        )
+    data = prepared.load(s.dataset)
+    if data.is_features:
+        raise InputError(f"{data.name} holds ready features, but semi-supervised learning trains on images.")
+    if len(data.classes) < 2:
+        raise InputError(f"{data.name} has 1 class, and at least 2 are needed.")
+    return data
+
+
+def _label_count(s: Settings, data: ImageSet, most: int, has_files: bool) -> int:
+    """The profile's count yields to the data: all labels beside unlabelled files, and else few enough to hide some."""
+    fewest = len(data.classes)
+    if s.is_chosen("n_labels"):
+        if not fewest <= s.n_labels <= most:
+            raise InputError(f"n_labels={s.n_labels}, but {data.name} allows from {fewest} to {most}.")
+        return s.n_labels
+    if has_files:
+        return most
+    return max(fewest, s.n_labels if s.n_labels < most else most // 4)
 
 
 def _turns(labels: np.ndarray) -> np.ndarray:
@@ -66,10 +108,19 @@ def _turns(labels: np.ndarray) -> np.ndarray:
     return (np.arange(len(labels)) - np.searchsorted(labels[order], labels[order]))[order.argsort()]
 
 
-def _parts(data: prepared.ImageSet) -> np.ndarray:
+def _parts(data: ImageSet) -> np.ndarray:
     """The source's own split by image, with what it lacks taken from the training images."""
-    by_image = len(np.unique(data.labels[data.parts == TRAIN])) == len(data.classes)
-    parts = data.parts.copy() if by_image else np.full(len(data.labels), TRAIN)
+    parts = data.parts.copy()
+    trained = np.isin(np.arange(len(data.classes)), data.labels[parts == TRAIN])
+    if not trained[data.labels[parts != TRAIN]].any():  # a split by class says nothing of which images to hold out
+        if parts.any():
+            warnings.warn(f"{data.name} is split by class, so it is split anew, by image.", stacklevel=2)
+        parts[:] = TRAIN
+    elif not trained.all():
+        raise InputError(
+            f"{data.name} holds out every image of {listed(map(repr, data.classes['id'][~trained]))}, so they can't "
+            "be learned. Give these classes training images, or remove them."
+        )
     missing = [part for part in SHARES if part not in parts]
     rows = np.random.default_rng(0).permutation(np.flatnonzero(parts == TRAIN))
     sizes, turns, taken = np.bincount(data.labels[rows]), _turns(data.labels[rows]), 0
@@ -84,12 +135,26 @@ def _parts(data: prepared.ImageSet) -> np.ndarray:
     return parts
 
 
-def _unlabelled_files(s: Settings) -> list[str]:
+def _unlabelled_files(s: Settings, data: ImageSet) -> list[str]:
     """The images of the setting `unlabelled`, or else of a folder of that name beside the class folders."""
+    root = Path(data.origin["path"]) if "path" in data.origin else None
     if s.unlabelled:
-        if not (files := images.image_files(Path(s.unlabelled).expanduser())):
+        folder = Path(s.unlabelled).expanduser()
+        if not (files := images.image_files(folder)):
             raise InputError(f"{s.unlabelled} holds no images. At least 1 is needed.")
+        if root and folder.resolve().is_relative_to(root) and folder.resolve().name in set(data.classes["id"]):
+            raise InputError(f"{folder} is also a class of {data.name}. Move it out, or rename it to unlabelled.")
         return files
-    root = Path(s.dataset).expanduser()
-    folders = readers.subfolders(root) if root.is_dir() else []
-    return [file for path in folders if path.name.lower() in readers.UNLABELLED for file in images.image_files(path)]
+    if root is None or root != Path(s.dataset).expanduser().resolve():  # a prepared set stands apart from its source
+        return []
+    places = folders.Layout(tree.scan(root)).places
+    return [file for file, place in places.items() if place.reason == UNLABELLED]
+
+
+def _not_held_out(pictures: list[np.ndarray], data: ImageSet, parts: np.ndarray) -> np.ndarray:
+    """Which of the unlabelled pictures may be trained on: those that are no copy of a validation or test image."""
+    held_out = {hash(data.images[row].tobytes()) for row in np.flatnonzero(parts != TRAIN)} if pictures else set()
+    usable = np.flatnonzero([hash(picture.tobytes()) not in held_out for picture in pictures])
+    if copies := len(pictures) - len(usable):
+        warnings.warn(f"{copies} unlabelled images are copies of held-out ones, and are not trained on.", stacklevel=2)
+    return usable

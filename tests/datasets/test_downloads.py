@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from fslib import InputError, prepare
-from fslib.datasets import downloads
+from fslib.datasets import downloads, known
 from fslib.datasets.classes import benchmarks
 
 VALIDATION = "mini-imagenet-cache-validation.pkl"
@@ -22,7 +22,7 @@ def server(tmp_path, monkeypatch):
     (folder := tmp_path / "served").mkdir()
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder))
     address, entries = f"http://127.0.0.1:{server.server_port}", []
-    for name, split in zip(downloads.ZENODO_FILES["mini-imagenet"], ("train", "val", "test"), strict=True):
+    for name, split in zip(known.MINI_FILES, ("train", "val", "test"), strict=True):
         ids = benchmarks().query("dataset == 'mini-imagenet' and split == @split")["id"]
         images = np.full((len(ids), 16, 16, 3), len(split), np.uint8)
         content = pickle.dumps({"image_data": images, "class_dict": {id_: [row] for row, id_ in enumerate(ids)}})

@@ -24,7 +24,7 @@ def test_stray_files_change_nothing(tmp_path, write_classes):
     clean = load(folder)
     for stray in (".ipynb_checkpoints", "__MACOSX", "cat/.ipynb_checkpoints"):
         shutil.copytree(folder / "dog", folder / stray)
-    for stray in (".DS_Store", "cat/._0.jpg", "cat/Thumbs.db", "cat/notes.txt", "README.md"):
+    for stray in (".DS_Store", "cat/._0.jpg", "cat/Thumbs.db", "cat/notes.log", "README.md"):
         (folder / stray).write_text("no image")
     assert load(folder).digest == clean.digest and load(folder).folder == clean.folder
 
