@@ -18,11 +18,13 @@ from torchvision import datasets, transforms
 
 import fslib
 from fslib.core import hardware, training
-from fslib.fewshot import features, recipes
+from fslib.fewshot import features
 from fslib.fewshot.evaluation import Features, accuracies
-from fslib.models import HEADS
-from fslib.models.encoder import Encoder
+from fslib.fewshot.experiment import resolve
+from fslib.fewshot.recipes import RECIPES
+from fslib.models.backbones import BACKBONES
 from fslib.models.head import Blueprint, Task, unit
+from fslib.models.heads import HEADS
 
 WAY, QUERY, IMAGES = 5, 15, 80  # and one shot
 WARM_UP, STEPS, EPISODES = 3, 12, 2000
@@ -62,10 +64,11 @@ def head_for(method: str, width: int, device: torch.device) -> tuple[fslib.Head,
 
 def train_ours(folder: Path, device: torch.device, precision: str = "auto") -> float:
     steps = 3 * STEPS * (1 if device.type == "cpu" else 20)
-    s = fslib.settings("paper", precision=precision, train_episodes=steps)
-    encoder = Encoder("conv4", 64, 1, whitened=False).to(device)
-    head, names = head_for("hybrid", encoder.width, device)
-    plan = replace(recipes.episodic_training(s, fslib.load(folder / "set"), encoder, head, names), validate=None)
+    s = fslib.settings("paper", dataset=folder / "set", precision=precision, train_episodes=steps, device=str(device))
+    experiment = resolve(s)
+    encoder = experiment.new_encoder()
+    head, _ = head_for("hybrid", encoder.width, device)
+    plan = replace(RECIPES["paper"].plan(experiment, encoder, head), validate=None)
     training.fit(replace(plan, steps=WARM_UP))
     start = now()
     training.fit(plan)
@@ -78,7 +81,7 @@ def _prototypes(data: Any, vectors: Tensor) -> None:
 
 
 def evaluate_ours(folder: Path, device: torch.device) -> float:
-    encoder, start = Encoder("conv4", 64, 1, whitened=False).to(device), now()
+    encoder, start = BACKBONES["conv4"](64, 1, whitened=False).to(device), now()
     data = fslib.load(folder / "set")
     _prototypes(data, features.extract(fslib.settings("paper"), encoder, data.images, data.rows("test")))
     return EPISODES / (now() - start)

@@ -18,8 +18,8 @@ from fslib.datasets import images, words
 from fslib.datasets.episodes import Sampler
 from fslib.fewshot import checkpoint, features
 from fslib.fewshot.evaluation import Features, accuracies, ci95
-from fslib.models import HEADS
 from fslib.models.head import Blueprint
+from fslib.models.heads import HEADS
 from fslib.predict import Hedged
 
 IMAGES_A_CLASS, EPISODES = 80, 1000

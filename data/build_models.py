@@ -12,7 +12,7 @@ from PIL import Image
 
 import fslib
 from fslib.datasets.classes import BUNDLED
-from fslib.fewshot import checkpoint
+from fslib.fewshot import model_file
 
 IMAGES_A_CLASS = 30  # for DINOv2, whose features are slow on a CPU
 
@@ -29,8 +29,9 @@ def sample(folder: Path) -> Path:
 
 def ship(name: str, **changes: object) -> None:
     model = fslib.train(fslib.settings("laptop", method="hybrid+", **changes))
-    assert model.folder
-    checkpoint.export(model.folder, BUNDLED / f"{name}.safetensors", half=True)
+    path = model.save(BUNDLED / f"{name}.safetensors")
+    tensors, facts = model_file.read(path)
+    model_file.write({key: x.half() if x.ndim > 1 else x for key, x in tensors.items()}, facts, path)
 
 
 if __name__ == "__main__":

@@ -1,20 +1,39 @@
 """Graph networks for images with few labels. docs/reference.md describes the names below."""
 
-from fslib import semi
-from fslib.datasets.prepared import load, prepare
-from fslib.errors import InputError
-from fslib.fewshot.config import Settings, settings
-from fslib.fewshot.pipeline import evaluate, measure, search, train
-from fslib.models.head import Head, Task
-from fslib.notebook import notebook_settings
-from fslib.predict import Classifier
-from fslib.results import Results
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
+if TYPE_CHECKING:
+    from fslib import report, semi
+    from fslib.datasets.episodes import Sampler
+    from fslib.datasets.prepared import load, prepare
+    from fslib.errors import InputError
+    from fslib.fewshot.config import Settings, settings
+    from fslib.fewshot.pipeline import evaluate, measure, search, train
+    from fslib.models.head import Blueprint, Head, Task
+    from fslib.notebook import notebook_settings
+    from fslib.predict import Classifier
+    from fslib.results import Results
+
+# Each name is imported on first use, so that the command line answers without waiting for torch.
+_MODULES = {
+    "datasets.episodes": ["Sampler"],
+    "datasets.prepared": ["load", "prepare"],
+    "errors": ["InputError"],
+    "fewshot.config": ["Settings", "settings"],
+    "fewshot.pipeline": ["evaluate", "measure", "search", "train"],
+    "models.head": ["Blueprint", "Head", "Task"],
+    "notebook": ["notebook_settings"],
+    "predict": ["Classifier"],
+    "results": ["Results"],
+}
 __all__ = [
+    "Blueprint",
     "Classifier",
     "Head",
     "InputError",
     "Results",
+    "Sampler",
     "Settings",
     "Task",
     "evaluate",
@@ -22,8 +41,22 @@ __all__ = [
     "measure",
     "notebook_settings",
     "prepare",
+    "report",
     "search",
     "semi",
     "settings",
     "train",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"fslib.{module}"), name)
+    if name in ("cli", "report", "semi"):
+        return import_module(f"fslib.{name}")
+    raise AttributeError(f"module 'fslib' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,11 +1,13 @@
 """What every notebook starts with."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from fslib.core import hardware
-from fslib.fewshot.config import Common, Settings
+from fslib.core.config import Common, in_one_run
+from fslib.fewshot.config import Settings
 
 PLAIN = (type(None), str, int, float, list, tuple, dict, Path)
 Kind = TypeVar("Kind", bound=Common)
@@ -18,4 +20,4 @@ def notebook_settings(variables: Mapping[str, Any], kind: type[Kind] = Settings)
     s = kind.of(**{"profile": "demo", **given})
     print(f"Running on {hardware.describe(hardware.choose(s.device))}.")
     print(", ".join(f"{name}={value}" for name, value in s.model_dump().items() if name in given))
-    return s
+    return in_one_run(s, os.environ.get("FSLIB_RUN"))

@@ -2,7 +2,7 @@
 
 import os
 import sys
-import time
+import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -62,7 +62,7 @@ def run(names: Sequence[str], profile: str, out: str | None, parameters: Mapping
 
     (folder / "notebooks").mkdir(parents=True, exist_ok=True)
     (folder / "report.html").unlink(missing_ok=True)
-    os.environ["FSLIB_STARTED"] = str(time.time())
+    os.environ["FSLIB_RUN"] = uuid.uuid4().hex
     executed = [_execute(path, folder, values[path]) for path in declared]
     if len((results := Results(folder)).table):
         report.redraw(results, folder)

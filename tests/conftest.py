@@ -7,10 +7,13 @@ from hypothesis import settings as hypothesis_settings
 from PIL import Image
 
 import fslib
+from fslib.core import training
+from fslib.fewshot import stages
 from fslib.results import Score
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis_settings.load_profile("seeded")
+os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests run side by side
 torch.set_num_threads(1)
 
@@ -60,9 +63,30 @@ def animals(tmp_path_factory):
     return fslib.prepare(write_classes(root / "animals"), out=root / "prepared", size=16).folder
 
 
+@pytest.fixture(scope="session")
+def hub_model(tmp_path_factory):
+    """A small model of random weights, in a folder as the hub has them."""
+    from transformers import Dinov2Config, Dinov2Model, ViTImageProcessor
+
+    folder = tmp_path_factory.mktemp("hub") / "tiny-dino"
+    with training.seeded(0):
+        sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
+        Dinov2Model(Dinov2Config(**sizes, initializer_range=0.2)).save_pretrained(folder)
+    ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+    return folder
+
+
 @pytest.fixture
 def tiny(animals, tmp_path):
     return fslib.settings("demo", dataset=animals, out=tmp_path / "out", **TINY)
+
+
+@pytest.fixture
+def fits(monkeypatch):
+    """The labels of the few-shot trainings that have run."""
+    labels = []
+    monkeypatch.setattr(stages, "fit", lambda plan, *more: labels.append(plan.label) or training.fit(plan, *more))
+    return labels
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import pytest
 import fslib
 from fslib import cli, report, runner
 from fslib.datasets.classes import benchmarks
+from fslib.models.heads import HEADS
 
 
 def notebook(folder, *cells):
@@ -31,7 +32,9 @@ def test_every_notebook_runs_and_a_second_run_trains_nothing(tmp_path, home, fla
     table = pd.read_csv(out / "results.csv")
     assert set(table["experiment"]) >= {"comparison", "ablation", "layers", "scuttle", "self-training"}
     assert set(table["recipe"]) >= {"fast", "paper"}
-    assert table.query("experiment == 'comparison' and recipe == 'fast'").groupby("method").size().tolist() == [3] * 8
+    assert table.query("experiment == 'comparison' and recipe == 'fast'").groupby("method").size().tolist() == [
+        3
+    ] * len(HEADS)
     assert table.query("dataset == 'animals'")["accuracy"].median() > 60
     assert "no verdict on the papers" in (out / "report.html").read_text()
 

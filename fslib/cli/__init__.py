@@ -5,14 +5,14 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from fslib.cli import experiments, notebooks, predict, prepare
+from fslib.cli import experiments, notebooks, predict, prepare, results
 from fslib.errors import InputError
 
 
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser("fslib", description="Graph networks for images with few labels.")
     commands = top.add_subparsers(required=True, metavar="COMMAND")
-    for module in (notebooks, prepare, experiments, predict):
+    for module in (notebooks, prepare, experiments, results, predict):
         module.declare(commands)
     return top
 

@@ -4,10 +4,12 @@ import argparse
 import os
 
 from fslib.cli import parameters
+from fslib.errors import InputError
 
 
 def declare(commands: argparse._SubParsersAction) -> None:
     command = commands.add_parser("train", help="train one model into the store; under torchrun, its backbone")
+    command.add_argument("--out", metavar="FILE", help="also save the model as one .safetensors file")
     parameters.declare(command)
     command.set_defaults(action=train)
 
@@ -15,7 +17,13 @@ def declare(commands: argparse._SubParsersAction) -> None:
 def train(arguments: argparse.Namespace) -> None:
     from fslib.fewshot.config import settings
 
+    if arguments.out and not arguments.out.endswith(".safetensors"):
+        raise InputError(f"--out names a .safetensors file, not {arguments.out}.")
     s = settings(**parameters.given(arguments))
     from fslib.fewshot import pipeline
 
-    print(pipeline.train_together(s) if "WORLD_SIZE" in os.environ else pipeline.train(s).folder)
+    if "WORLD_SIZE" in os.environ:
+        print(pipeline.train_together(s))
+        return
+    model = pipeline.train(s)
+    print(model.save(arguments.out) if arguments.out else model.folder)

@@ -8,6 +8,7 @@ import numpy as np
 import psutil
 import torch
 
+from fslib.core import parallel
 from fslib.errors import InputError
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -66,6 +67,11 @@ def send(array: np.ndarray, device: torch.device) -> torch.Tensor:
     """Copy a host array to the device without waiting for queued work."""
     tensor = torch.from_numpy(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def send_share(batch: np.ndarray, device: torch.device) -> torch.Tensor:
+    """This process's part of a batch that all processes drew alike, on the device."""
+    return send(parallel.share(batch), device)
 
 
 class Pixels:

@@ -3,11 +3,13 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import time
 import uuid
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from importlib.metadata import version
@@ -15,14 +17,15 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
+import safetensors
 from filelock import FileLock
 
 from fslib.core import parallel
+from fslib.core.progress import notice
 from fslib.errors import InputError
 
 FORMAT = 1
-# `retrain` redoes what was finished before this moment. `fslib run` gives all its kernels the same one.
-STARTED = float(os.environ.get("FSLIB_STARTED", time.time()))
+LARGEST_CHECKED = 2**28  # bytes. A larger file is checked by its size alone
 
 
 def home() -> Path:
@@ -87,27 +90,84 @@ def record(folder: Path) -> dict[str, Any]:
     return read_record(folder / "stage.json")
 
 
-def stage(kind: str, label: str, key: object, build: Callable[[Path], dict[str, Any]], redo: bool = False) -> Path:
-    """The folder of a finished stage, built first if it is missing.
+def stage(
+    kind: str,
+    label: str,
+    key: object,
+    build: Callable[[Path], dict[str, Any]],
+    retrain: str | None = None,
+    files: Sequence[str] = (),
+    former_key: object = None,
+) -> Path:
+    """The folder of a finished stage, built first if it is missing or damaged.
 
-    `build` fills a work folder and returns facts for the record. The work folder outlives a crash, so
+    `build` fills a work folder with `files` and returns facts for the record. The work folder outlives a crash, so
     `build` may resume from it. A second process that wants the same stage waits, then reuses it.
+    `retrain` names a run that builds the stage once more. `former_key` is the key that format 1 first gave it.
     """
-    folder = home() / kind / f"{label}-{digest(key)}"
-    work = folder.with_name(f"{folder.name}.partial")
+    folder = _folder(kind, label, key)
+    if former_key and not folder.exists():
+        former = _folder(kind, label, former_key)
+        folder = former if former.exists() or _work(former).exists() else folder
+    work = _work(folder)
     work.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock") if parallel.is_leader() else nullcontext():
-        finished = folder.exists() and not (redo and record(folder)["finished"] < STARTED)
-        if parallel.from_leader(finished):
+        if parallel.from_leader(parallel.is_leader() and _will_do(folder, files, retrain)):
             return folder
         work.mkdir(exist_ok=True)
         facts = build(work)
         if parallel.is_leader():
-            write_record(work / "stage.json", {"key": key, "commit": commit(), "finished": time.time(), **facts})
+            facts = {"key": key, "commit": commit(), "finished": time.time(), "run": retrain, **facts}
+            facts["files"] = {name: _checksum(work / name) for name in files}
+            write_record(work / "stage.json", facts | {"checksum": digest(facts)})
             publish(work, folder)
             for leftover in (*folder.glob("checkpoint.pt"), *folder.glob("*.tmp")):
                 leftover.unlink()
     return folder
+
+
+def _folder(kind: str, label: str, key: object) -> Path:
+    safe = re.sub(r"[^\w+-]+", "-", label)[:80]
+    return home() / kind / f"{safe}-{digest(key)}"
+
+
+def _work(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.partial")
+
+
+def _will_do(folder: Path, files: Sequence[str], retrain: str | None) -> bool:
+    if not folder.exists():
+        return False
+    if path := damaged(folder, files):
+        notice(f"{path} is damaged or missing, so it is made again.")
+        return False
+    return retrain is None or record(folder).get("run") == retrain
+
+
+def damaged(folder: Path, files: Sequence[str]) -> Path | None:
+    """The first file of a stage that is not as it was written. Older records have no checksums."""
+    path = folder / "stage.json"
+    try:
+        facts = record(folder)
+        content = {name: value for name, value in facts.items() if name not in ("format", "checksum")}
+        if "finished" not in facts or ("files" in facts and facts["checksum"] != digest(content)):
+            return path
+        for name in files:
+            path = folder / name
+            if "files" in facts and facts["files"][name] != _checksum(path):
+                return path
+            if path.suffix == ".safetensors":
+                safetensors.safe_open(path, "numpy")
+    except InputError:  # a newer format is no damage
+        raise
+    except (FileNotFoundError, ValueError, KeyError, TypeError, safetensors.SafetensorError):
+        return path
+    return None
+
+
+def _checksum(path: Path) -> int:
+    size = path.stat().st_size
+    return size if size > LARGEST_CHECKED else zlib.crc32(path.read_bytes())
 
 
 def publish(work: Path, folder: Path) -> None:

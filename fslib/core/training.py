@@ -1,10 +1,12 @@
 """The one training loop. A step's randomness is a function of the seed and the step, so a run resumes exactly."""
 
 import io
+import math
 import time
+import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,24 @@ import torch
 from torch import Tensor, nn
 
 from fslib.core import hardware, parallel, store
-from fslib.core.progress import progress
+from fslib.core.progress import notice, progress
 from fslib.errors import InputError
 
 CHECKPOINT_SECONDS = 30.0
-REPORTS = 40  # points of a training curve, unless `Plan.every` says otherwise
+POINTS = 40  # of a training curve, unless `Plan.every` says otherwise
+
+OnPoint = Callable[[dict[str, Any]], object]
+
+
+class Objective(nn.Module):
+    """Some modules, and the function that gives their loss at a step."""
+
+    def __init__(self, loss: Callable[[int, np.random.Generator], Tensor], **modules: nn.Module) -> None:
+        super().__init__()
+        self.loss, self.parts = loss, nn.ModuleDict(modules)
+
+    def forward(self, step: int, random: np.random.Generator) -> Tensor:
+        return self.loss(step, random)
 
 
 @dataclass
@@ -36,70 +51,45 @@ class Plan:
     seed: int
     validate: Callable[[], float] | None = None
     every: int = 0
-    patience: float = float("inf")
+    patience: float = math.inf
+
+
+@dataclass
+class State:
+    """How far a training has come. A checkpoint holds this, the weights and the optimisers."""
+
+    step: int = 0
+    seconds: float = 0.0
+    history: list[dict[str, Any]] = field(default_factory=list)
+    best: dict[str, Tensor] | None = None  # the weights that validated best
+    stale: int = 0  # validations since then
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Fix the weights that modules start from, and leave the caller's random state as it was."""
-    with torch.random.fork_rng(devices=[]):
+    """Fix what torch draws, such as first weights and dropout, and leave the caller's random state as it was."""
+    cards = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=cards, device_type="cuda"):
         torch.default_generator.manual_seed(seed)
+        if cards:
+            torch.cuda.manual_seed(seed)
         yield
 
 
-def warm_then_fall(steps: int) -> Callable[[int], float]:
-    """A short warm-up, then a straight line down to zero."""
-    return lambda step: min((step + 1) / min(50, 1 + steps // 10), 1 - step / steps)
-
-
-def adam(parameters: list[nn.Parameter], rate: float, decay: float = 0.0) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=parameters[0].device.type != "mps")
-
-
-class Muon(torch.optim.Optimizer):
-    """Momentum whose update is made orthogonal (Jordan et al. 2024). PyTorch's own takes no convolutions."""
-
-    def __init__(self, parameters: list[nn.Parameter], rate: float, decay: float, dtype: torch.dtype) -> None:
-        super().__init__(parameters, {"lr": rate, "weight_decay": decay})
-        self.dtype = dtype
-
-    @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for weight in group["params"]:
-                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-                update = weight.grad.lerp(momentum.lerp_(weight.grad, 0.1), 0.9).flatten(1)
-                x = (update / (update.norm() + 1e-7)).to(self.dtype)
-                for _ in range(5):  # Newton-Schulz: every singular value goes to about 1
-                    gram = x @ x.T
-                    x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-                weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(x.view(weight.shape), alpha=group["lr"])
-
-
-def convolution_optimisers(model: nn.Module, precision: str) -> list[torch.optim.Optimizer]:
-    """Muon for the filters and AdamW for the rest."""
-    filters, rest = ([p for p in model.parameters() if (p.ndim == 4) == wanted] for wanted in (True, False))
-    dtype = torch.bfloat16 if precision == "auto" and hardware.has_bf16(rest[0].device) else torch.float32
-    return [Muon(filters, 0.02, 0.02, dtype), adam(rest, 3e-3, 0.05)]
-
-
-def fit(plan: Plan, folder: Path | None = None) -> dict[str, Any]:
+def fit(plan: Plan, folder: Path | None = None, on_point: OnPoint | None = None) -> dict[str, Any]:
     """Train, resuming from a checkpoint in `folder`. Returns the history and the seconds that it took."""
     hardware.keep_pages()
-    state: dict[str, Any] = {"format": store.FORMAT, "step": 0, "seconds": 0.0, "history": [], "best": None, "stale": 0}
     checkpoint = folder / "checkpoint.pt" if folder and parallel.is_leader() else None
-    if saved := parallel.from_leader(checkpoint.read_bytes() if checkpoint and checkpoint.exists() else None):
-        state = torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
-        store.check_format(state["format"], Path(str(checkpoint)))
-        plan.model.load_state_dict(state["model"])
-        for optimiser, values in zip(plan.optimisers, state["optimisers"], strict=True):
-            optimiser.load_state_dict(values)
-
-    model, every = parallel.spread(plan.model.train()), plan.every or max(1, plan.steps // REPORTS)
+    state = _resume(plan, checkpoint)
+    model = parallel.spread(plan.model.train())
+    every = plan.every or max(1, plan.steps // POINTS)
     losses: list[Tensor] = []
-    started, saved_at = time.perf_counter() - state["seconds"], time.perf_counter()
-    for step in progress(range(state["step"], plan.steps), plan.label, plan.steps, state["step"]):
-        loss = model(step, np.random.default_rng([plan.seed, step]))
+    started, saved_at = time.perf_counter() - state.seconds, time.perf_counter()
+
+    for step in progress(range(state.step, plan.steps), plan.label, plan.steps, state.step):
+        # one step
+        with seeded(hash((plan.seed, step))):
+            loss = model(step, np.random.default_rng([plan.seed, step]))
         loss.backward()
         for optimiser in plan.optimisers:
             for group in optimiser.param_groups:
@@ -110,39 +100,65 @@ def fit(plan: Plan, folder: Path | None = None) -> dict[str, Any]:
         if (step + 1) % every and step + 1 < plan.steps:
             continue
 
-        state.update(step=step + 1, seconds=time.perf_counter() - started)
-        _review(plan, state, torch.stack(losses).mean().item())
+        # a point of the history, early stopping, and a checkpoint
+        state.step, state.seconds = step + 1, time.perf_counter() - started
+        _add_point(plan, state, torch.stack(losses).mean().item())
         losses.clear()
-        if state["stale"] >= plan.patience:
+        if on_point:
+            on_point(dict(state.history[-1]))
+        if state.stale >= plan.patience:
             break
         if checkpoint and time.perf_counter() - saved_at >= CHECKPOINT_SECONDS:
             _save(plan, state, checkpoint)
             saved_at = time.perf_counter()
 
-    if state["best"]:
-        plan.model.load_state_dict(state["best"])
+    if state.best:
+        plan.model.load_state_dict(state.best)
     plan.model.eval()
-    return {"history": state["history"], "seconds": time.perf_counter() - started}
+    return {"history": state.history, "seconds": time.perf_counter() - started}
 
 
-def _review(plan: Plan, state: dict[str, Any], loss: float) -> None:
-    """Add a point to the history, and keep the weights if they are the best yet."""
+def _add_point(plan: Plan, state: State, loss: float) -> None:
+    """Validate, and keep the weights if they are the best yet."""
     if not np.isfinite(loss):
-        raise InputError(f"The loss of {plan.label} is {loss} at step {state['step']}. Try other options.")
-    point = {"step": state["step"], "loss": loss}
+        raise InputError(f"The loss of {plan.label} is {loss} at step {state.step}. Try other options.")
+    point = {"step": state.step, "loss": loss}
     if plan.validate:
         plan.model.eval()
         point["accuracy"] = parallel.from_leader(plan.validate())
         plan.model.train()
-        state["stale"] += 1
-        if all(point["accuracy"] > earlier["accuracy"] for earlier in state["history"]):
-            state.update(stale=0, best={name: value.clone() for name, value in plan.model.state_dict().items()})
-    state["history"].append(point)
+        state.stale += 1
+        if all(point["accuracy"] > earlier["accuracy"] for earlier in state.history):
+            state.stale = 0
+            state.best = {name: value.clone() for name, value in plan.model.state_dict().items()}
+    state.history.append(point)
 
 
-def _save(plan: Plan, state: dict[str, Any], checkpoint: Path) -> None:
+def _save(plan: Plan, state: State, checkpoint: Path) -> None:
     optimisers = [optimiser.state_dict() for optimiser in plan.optimisers]
+    content = {"format": store.FORMAT, **vars(state), "model": plan.model.state_dict(), "optimisers": optimisers}
     buffer = io.BytesIO()  # through Python's own writer, a full disk is reported as such
-    torch.save(state | {"model": plan.model.state_dict(), "optimisers": optimisers}, buffer)
+    torch.save(content, buffer)
     with store.atomic(checkpoint) as temporary:
         temporary.write_bytes(buffer.getbuffer())
+
+
+def _resume(plan: Plan, checkpoint: Path | None) -> State:
+    content = parallel.from_leader(_whole(checkpoint) if checkpoint and checkpoint.exists() else None)
+    if content is None:
+        return State()
+    saved = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    store.check_format(saved.pop("format"), Path(str(checkpoint)))
+    plan.model.load_state_dict(saved.pop("model"))
+    for optimiser, values in zip(plan.optimisers, saved.pop("optimisers"), strict=True):
+        optimiser.load_state_dict(values)
+    return State(**saved)
+
+
+def _whole(checkpoint: Path) -> bytes | None:
+    """A checkpoint's content. It is a zip archive, whose own checksums show damage."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(checkpoint) as archive:
+        if archive.testzip() is None:
+            return checkpoint.read_bytes()
+    notice(f"{checkpoint} is damaged, so this training starts again.")
+    return None

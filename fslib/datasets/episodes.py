@@ -1,10 +1,13 @@
 """The episode sampler: a pure function of a seed and an episode's index."""
 
-from collections.abc import Iterable, Mapping
+import copy
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from fslib.errors import InputError, listed, unknown
@@ -49,18 +52,51 @@ def _distinct(uniform: np.ndarray, size: np.ndarray | int) -> np.ndarray:
 class Sampler:
     """Draws episodes from some classes of an image set.
 
-    `labels` holds each image's class. `classes` maps the classes to draw from to their names.
+    `labels` holds each image's class as a whole number. `classes` maps the classes to draw from to their names,
+    and by default has them all. `draw` gives many episodes at once. Iterating gives one at a time as a list of rows,
+    supports first, so a sampler can be a `DataLoader`'s `batch_sampler`. `shaped` says which episodes those are.
     """
 
-    def __init__(self, labels: np.ndarray, classes: Mapping[int, str], title: str = "The set") -> None:
+    def __init__(self, labels: ArrayLike, classes: Mapping[int, str] | None = None, title: str = "The set") -> None:
+        labels = np.asarray(labels)
+        if labels.ndim != 1 or labels.dtype.kind not in "iu":
+            raise InputError("A sampler needs one whole number for each image: its class.")
+        if classes is None:
+            classes = {number: str(number) for number in np.unique(labels).tolist()}
         self.title, self.names = title, list(classes.values())
+        self._shape, self._protocol, self._episodes, self._seed = (5, 1, 15), "balanced", 100, 0
         self.classes = np.array(list(classes), dtype=np.int64)
         self.rows = np.argsort(labels, kind="stable")
         self.starts = np.searchsorted(labels[self.rows], self.classes)
         self.sizes = np.searchsorted(labels[self.rows], self.classes, side="right") - self.starts
 
+    def shaped(
+        self,
+        n_way: int = 5,
+        n_shot: int = 1,
+        n_query: int = 15,
+        episodes: int = 100,
+        seed: int = 0,
+        protocol: str = "balanced",
+    ) -> Self:
+        """A sampler that iterates over these episodes, the same ones each time."""
+        self.check(n_way, n_shot, n_query)
+        other = copy.copy(self)
+        other._shape, other._protocol, other._episodes, other._seed = (n_way, n_shot, n_query), protocol, episodes, seed
+        return other
+
+    def __len__(self) -> int:
+        return self._episodes
+
+    def __iter__(self) -> Iterator[list[int]]:
+        for index in range(self._episodes):
+            episode = self.draw(self._seed, [index], *self._shape, self._protocol)
+            yield episode.support[0].tolist() + episode.query[0].tolist()
+
     def check(self, n_way: int, n_shot: int, n_query: int) -> None:
         """Refuse an episode shape that these classes can't fill."""
+        if min(n_way, n_shot, n_query) < 1:
+            raise InputError(f"n_way, n_shot and n_query must be 1 or more, not {n_way}, {n_shot} and {n_query}.")
         if len(self.classes) < n_way:
             raise InputError(f"{self.title} has {len(self.classes)} classes, but n_way={n_way} needs {n_way}.")
         needed = n_shot + n_query

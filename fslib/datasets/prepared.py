@@ -45,7 +45,7 @@ def load(dataset: str | Path) -> ImageSet:
         _write(source, _name(path, source), known.Known().size, origin, work)
         return {}
 
-    data = imageset.read(store.stage("sources", _slug(path), [REVISION, origin], build))
+    data = imageset.read(store.stage("sources", _slug(path), [REVISION, origin], build, files=sorted(imageset.FILES)))
     if built:
         notice(data.summary())
     return _with_warnings(data)
@@ -101,7 +101,8 @@ def _load_bundled(name: str, archive: Path) -> ImageSet:
         return {}
 
     _tell_of_namesake(name, "bundled")
-    return imageset.read(store.stage("sources", name, [REVISION, store.digest(archive.read_bytes())], build))
+    key = [REVISION, store.digest(archive.read_bytes())]
+    return imageset.read(store.stage("sources", name, key, build, files=sorted(imageset.FILES)))
 
 
 def _load_stored(name: str) -> ImageSet:

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from fslib.errors import InputError
 
-IMAGES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".heic", ".heif")
-IMAGES += (".ppm", ".pgm", ".pbm", ".jp2")
+IMAGES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".webp", ".avif", ".heic", ".heif", ".ppm", ".pgm", ".pbm"),
+)
 # Pictures that fslib can't decode. They count as images, so that none goes missing unseen.
 FOREIGN = (".svg", ".psd", ".jxl", ".exr", ".dcm", ".nii", ".nii.gz", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf")
 STRAYS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}

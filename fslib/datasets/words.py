@@ -1,5 +1,6 @@
 """From class names to unit vectors: by word vectors, by a sentence encoder, or from a table with a row a class."""
 
+import hashlib
 import re
 import warnings
 from functools import lru_cache
@@ -152,3 +153,12 @@ def _from_table(classes: pd.DataFrame, path: Path) -> tuple[glove.Readings, np.n
             raise InputError(f"{path}, line {line}: {id_!r} has a second, different row. Keep one.")
     readings = [("table", id_) if id_ in vectors else ("none", "") for id_ in ids]
     return readings, np.stack([vectors.get(id_, np.zeros(width, np.float32)) for id_ in ids])
+
+
+def file_digest(words: str) -> str:
+    """The digest of a file of vectors. It is empty where `words` names no file."""
+    path = Path(words).expanduser()
+    if words in ("glove", *ENCODERS) or not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:10]

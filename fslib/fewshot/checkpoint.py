@@ -1,88 +1,71 @@
-"""A trained model as one safetensors file, which needs neither the store nor the training data."""
+"""Opening a trained model by its name, file or folder."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import safetensors
-import safetensors.torch
 import torch
-from torch import nn
 
-from fslib.core import store
+from fslib.core import store, weights
+from fslib.core.training import seeded
+from fslib.datasets import words
 from fslib.datasets.classes import BUNDLED
 from fslib.errors import InputError, unknown
+from fslib.fewshot import backbones, methods, model_file
 from fslib.fewshot.config import Settings
-from fslib.models import HEADS
-from fslib.models.encoder import Encoder, new_encoder
+from fslib.fewshot.recipes import RECIPES
+from fslib.models.encoder import Encoder
 from fslib.models.head import Blueprint, Head
-from fslib.models.pretrained import EXTERNAL
 
-SHIPPED = ("conv4", *EXTERNAL)
-FILE = "model.safetensors"  # in a run's folder
-KEPT = (
-    *("recipe", "backbone", "width", "stride", "image_size", "views", "words"),
-    *("method", "variant", "layers", "supplementary", "options"),
-)
+SHIPPED = ("conv4", "dinov2-small")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    path: Path
     settings: Settings
     source_size: int  # images are decoded at this size, as the training set was
     encoder: Encoder
     head: Head
+    learned_from: str  # the names of the sets, where the file records them
+    words_digest: str  # of the file of vectors that it was trained with, if any
+
+    def check_words(self) -> None:
+        """Its head would misread other vectors."""
+        file = self.settings.words
+        if self.words_digest and not Path(file).is_file():
+            raise InputError(f"{self.path} was trained with the words in {file}, which is missing.")
+        if self.words_digest and words.file_digest(file) != self.words_digest:
+            raise InputError(f"{file} has changed since {self.path} was trained with it. Restore it, or train again.")
 
 
-def _from_stage(folder: Path) -> tuple[dict[str, torch.Tensor], dict]:
-    record = store.record(folder)
-    if "features" not in record:
-        raise InputError(f"{folder} is a stage without a head. Name one of the store's heads/ folders.")
-    files = {"encoder": folder.parents[1] / "features" / record["features"], "head": folder}
-    tensors = {
-        f"{part}.{name}": tensor
-        for part, place in files.items()
-        for name, tensor in safetensors.torch.load_file(place / f"{part}.safetensors").items()
-        if not name.startswith("backbone.network.")
-    }
-    facts = {name: record[name] for name in ("format", "commit", "source_size", "base_shapes")}
-    return tensors, facts | {"settings": {name: record["settings"][name] for name in KEPT}}
-
-
-def export(folder: Path, path: Path, half: bool = False) -> None:
-    """Write a finished head of the store, with its encoder, to one file."""
-    tensors, facts = _from_stage(folder)
-    if half:
-        tensors = {name: tensor.half() if tensor.ndim > 1 else tensor for name, tensor in tensors.items()}
-    with store.atomic(path) as temporary:
-        temporary.write_bytes(safetensors.torch.save(tensors, {"fslib": json.dumps(facts)}))
-
-
-def _read(model: str) -> tuple[dict[str, torch.Tensor], dict]:
+def _read(model: str) -> tuple[Path, dict[str, torch.Tensor], dict[str, Any]]:
     path = BUNDLED / f"{model}.safetensors" if model in SHIPPED else Path(model).expanduser()
     for folder in (path, store.home() / "heads" / model):
         if (folder / "stage.json").is_file():
-            return _from_stage(folder.resolve())
+            return folder, *model_file.from_stage(folder.resolve())
     if not path.exists():
         raise unknown("model, file or run", model, SHIPPED)
-    path = path / FILE if path.is_dir() else path
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            facts = json.loads((file.metadata() or {})["fslib"])
-    except (safetensors.SafetensorError, KeyError, FileNotFoundError) as error:
-        raise InputError(f"{path} is missing or is no fslib model. Notebook 02 writes one into its run.") from error
-    store.check_format(facts["format"], path)
-    return safetensors.torch.load_file(path), facts
+    path = path / model_file.FILE if path.is_dir() else path
+    return path, *model_file.read(path)
 
 
 def load(model: str | Path) -> Checkpoint:
-    """A shipped model by name, an exported file, a run's folder, or a head of the store."""
-    tensors, facts = _read(str(model))
+    """A shipped model by name, a saved file, a run's folder, or a head of the store."""
+    path, tensors, facts = _read(str(model))
+    if None in (facts["settings"]["method"], facts["settings"]["backbone"]):
+        raise InputError(f"{path} was trained with code that is in no file, so it can't be opened here.")
+    backbone = backbones.of_saved(path, facts)
     s = Settings(**facts["settings"], precision="float32")
-    encoder = new_encoder(s.backbone, s.width, s.stride, s.recipe)
-    words, centres = (torch.zeros(shape) for shape in facts["base_shapes"])
-    head = HEADS[s.method](Blueprint(words, centres, s.layers, s.variant, s.supplementary, s.options))
-    both = nn.ModuleDict({"encoder": encoder, "head": head}).eval()
-    downloaded = {name: value for name, value in both.state_dict().items() if ".backbone.network." in name}
-    both.load_state_dict(downloaded | tensors)
-    return Checkpoint(s, facts["source_size"], encoder, head)
+    model_file.check_code(path, facts, s.method)
+    base_words, centres = (torch.zeros(shape) for shape in facts["base_shapes"])
+    with seeded(0):
+        encoder = backbone.build(s, not RECIPES[s.recipe].END_TO_END)
+        blueprint = Blueprint(base_words, centres, s.layers, s.variant, s.supplementary, s.options)
+        head = methods.find(s.method).build(blueprint)
+    encoder.load(weights.under("encoder.", tensors))
+    head.load_state_dict(weights.under("head.", tensors))
+    if methods.find(s.method).is_own:
+        methods.declare_uses(head, blueprint, n_way=5, n_shot=1)
+    sets = ", ".join(facts.get("learned_from", {}).get("sets", []))
+    return Checkpoint(path, s, facts["source_size"], encoder.eval(), head.eval(), sets, facts.get("words_digest", ""))

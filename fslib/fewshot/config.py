@@ -1,27 +1,46 @@
-"""The few-shot settings, and how a profile gives settings their defaults."""
+"""The few-shot settings. Each is declared here and nowhere else."""
 
-from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+import json
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import AfterValidator, BeforeValidator, PositiveInt
 
+from fslib.core import own_code
+from fslib.core.config import Common, Listed, Text, setting
 from fslib.errors import InputError, unknown
+from fslib.fewshot.recipes import RECIPES
+from fslib.models import hub
+from fslib.models.backbones import BACKBONES
+from fslib.models.heads import HEADS
 
-Backbone = Literal["conv4", "conv4+", "resnet12", "dinov2-small"]
-Method = Literal["hybrid", "hybrid+", "prototype", "matching", "gnn", "tpn", "am3", "alpha-tim"]
 Variant = Literal["image", "label", "label+visual", "label+supplementary", "full", "wrong-names"]
 
 
-def _as_list(value: object) -> object:
-    """`-p shots 1,5` and `-p shots 5` both mean a list."""
-    if isinstance(value, str):
-        return [item.strip(" '\"") for item in value.strip("[]() ").split(",") if item.strip()]
-    return [value] if isinstance(value, int) else value
+def _method(name: str) -> str:
+    if name not in HEADS and not own_code.is_spec(name):
+        raise InputError(f"{unknown('method', name, HEADS)} Or give your own as file.py:Class")
+    return name
 
 
-Listed = BeforeValidator(_as_list)
-Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path | int) else value)]
+def _backbone(name: str) -> str:
+    if not (name in BACKBONES or own_code.is_spec(name) or name.endswith(".safetensors") or hub.is_hub_id(name)):
+        choices = unknown("backbone", name, [*BACKBONES, *hub.EXTERNAL])
+        raise InputError(f"{choices} Or give file.py:build, a .safetensors file that fslib saved, or a hub id")
+    return name
 
+
+def _recipe(name: str) -> str:
+    if name not in RECIPES:
+        raise unknown("recipe", name, RECIPES)
+    return name
+
+
+Method = Annotated[Text, AfterValidator(_method)]
+Backbone = Annotated[Text, AfterValidator(_backbone)]
+Options = Annotated[
+    dict[str, float], BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
+]
+Shots = Annotated[tuple[PositiveInt, ...], Listed]
 
 PROFILES: dict[str, dict[str, Any]] = {
     "demo": {
@@ -52,127 +71,86 @@ PROFILES: dict[str, dict[str, Any]] = {
         "head_steps": 200,
         "episodes": 2000,
         "val_episodes": 400,
+        "seeds": 5,
         "paper_shots": [1],
     },
     "paper": {},
 }
-# Within a profile, what changes with a backbone, a recipe or a data set. Later entries win.
+# Within a profile, what changes with a data set. Backbones and recipes carry their own DEFAULTS.
 CIFAR = {"image_size": 32, "crop_size": 28, "stride": 1, "epochs": 6, "backbones": ["conv4"], "paper_shots": []}
-ADJUSTMENTS: dict[tuple[str, str], dict[str, Any]] = {
-    ("laptop", "conv4+"): {"stride": 2, "image_size": 56, "crop_size": 48, "views": 4, "epochs": 50},
-    ("laptop", "resnet12"): {"stride": 2, "image_size": 56, "crop_size": 48, "views": 4, "width": 32, "epochs": 24},
-    **{(profile, "dinov2-small"): {"image_size": 112} for profile in PROFILES},
-    ("laptop", "paper"): {"image_size": 36, "crop_size": 32, "train_queries": 5},
-    ("paper", "conv4+"): {"views": 4},
+DATASET_DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
     ("laptop", "cifar-fs"): CIFAR,
     ("laptop", "fc100"): CIFAR,
+    ("laptop", "tiny-tiered"): {"backbones": ["conv4"], "paper_shots": []},
     ("paper", "tiered-imagenet"): {"train_episodes": 500_000, "decay_episodes": 20_000},
 }
 
 
-class Common(BaseModel):
-    """The settings of both papers' experiments."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    profile: str = "paper"
-    out: Text = Field("runs/paper", min_length=1)
-    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
-    precision: Literal["auto", "float32"] = "auto"
-    retrain: bool = False
-    split: Literal["val", "test"] = "test"
-    seed: int = Field(0, ge=0, lt=2**32)
-    seeds: PositiveInt = 3
-
-    PROFILES: ClassVar[dict[str, dict[str, Any]]]
-    _chosen: dict[str, Any] = {}
-
-    @classmethod
-    def of(cls, profile: str, **changes: Any) -> Self:
-        if profile not in cls.PROFILES:
-            raise unknown("profile", str(profile), cls.PROFILES)
-        for name in changes:
-            if name not in cls.model_fields:
-                raise unknown("setting", name, cls.model_fields)
-        chosen = {"profile": profile} | {name: value for name, value in changes.items() if value is not None}
-        defaults = {"out": f"runs/{profile}"} | cls.PROFILES[profile]
-        return cls._checked(defaults | cls._checked(defaults, chosen)._implied(), chosen)
-
-    @classmethod
-    def _checked(cls, defaults: dict[str, Any], chosen: dict[str, Any]) -> Self:
-        try:
-            result = cls(**defaults | chosen)
-        except ValidationError as error:
-            faults = [f"{fault['loc'][0]}={fault['input']!r}: {fault['msg']}" for fault in error.errors()]
-            raise InputError(". ".join(faults) + ".") from None
-        result._chosen = chosen
-        return result
-
-    def _implied(self) -> dict[str, Any]:
-        """The defaults that follow from other settings."""
-        raise NotImplementedError
-
-    def but(self, **changes: Any) -> Self:
-        """These settings with some changed. What was left to the profile follows the change."""
-        return self.of(**self._chosen | changes)
-
-    def is_chosen(self, name: str) -> bool:
-        return name in self._chosen
-
-    def pick(self, *names: str) -> dict[str, Any]:
-        return self.model_dump(mode="json", include=set(names))
-
-
 class Settings(Common):
-    """One few-shot experiment. docs/reference.md explains each field. The defaults here are the `paper` profile's."""
+    """One few-shot experiment. The defaults here are the `paper` profile's."""
 
-    dataset: Text = Field("mini-imagenet", min_length=1)
-    words: Text = "glove"
+    # The data enter an identity by their digests.
+    dataset: Text = setting("mini-imagenet", "a prepared set's name, a folder or an .npz file", None, min_length=1)
+    words: Text = setting("glove", "glove, minilm, a sentence encoder's hub id, or a file of vectors", "head", True)
+
     # the backbone and its training
-    recipe: Literal["fast", "paper"] = "paper"
-    backbone: Backbone = "conv4"
-    width: int = Field(64, ge=4, le=256)
-    stride: int = Field(1, ge=1, le=2)
-    image_size: int = Field(84, ge=16, le=512)
-    crop_size: int = Field(84, ge=16, le=512)
-    views: int = Field(1, ge=1, le=4)
-    epochs: PositiveInt = 100
-    batch_size: int = Field(128, ge=2)
-    train_episodes: PositiveInt = 300_000
-    decay_episodes: PositiveInt = 15_000
-    episode_batch: PositiveInt = 1
-    patience: PositiveInt = 10
+    recipe: Annotated[str, AfterValidator(_recipe)] = setting("paper", "fast or paper", "network")
+    backbone: Backbone = setting("conv4", "a built-in one, file.py:build, a saved model or a hub id", "network")
+    frozen: bool | None = setting(None, "whether a backbone that brings weights is left untrained", "network")
+    width: int = setting(64, "filters in the first block", "network", True, ge=4, le=256)
+    stride: int = setting(1, "of the first convolution", "network", True, ge=1, le=2)
+    image_size: int = setting(84, "pixels a side in evaluation", "features", True, ge=16, le=512)
+    crop_size: int = setting(84, "pixels a side in training", "network", True, ge=16, le=512)
+    views: int = setting(1, "scales and mirror images averaged in a feature", "features", True, ge=1, le=4)
+    epochs: int = setting(100, "of pretraining", "network", True, ge=1)
+    batch_size: int = setting(128, "images a step of pretraining", "network", True, ge=2)
+    train_episodes: int = setting(300_000, "paper recipe: the most episodes", "network", True, ge=1)
+    decay_episodes: int = setting(15_000, "paper recipe: episodes between cuts of the rate", "network", True, ge=1)
+    episode_batch: int = setting(1, "paper recipe: episodes a step", "network", True, ge=1)
+    patience: int = setting(10, "paper recipe: validations without a gain before it stops", "network", True, ge=1)
+
     # the head and its training
-    method: Method = "hybrid"
-    variant: Variant = "full"
-    layers: int = Field(3, ge=0, le=16)
-    supplementary: Literal["training", "task"] = "training"
-    options: dict[str, float] = {}
-    head_steps: PositiveInt = 1000
-    train_queries: PositiveInt = 15
-    # the episodes that measure it
-    n_way: int = Field(5, ge=2)
-    n_shot: PositiveInt = 1
-    n_query: PositiveInt = 15
-    episodes: int = Field(10_000, ge=2, le=1_000_000)
-    val_episodes: int = Field(600, ge=2, le=1_000_000)
+    method: Method = setting("hybrid", "a built-in head, or file.py:Class", "head")
+    variant: Variant = setting("full", "the parts of the semantic module that are in use", "head", True)
+    layers: int = setting(3, "propagation layers L", "head", True, ge=0, le=16)
+    supplementary: Literal["training", "task"] = setting("training", "the classes that give S_a", "head", True)
+    options: Options = setting({}, "the head's own options; on the command line as JSON", "head")
+    head_steps: int = setting(1000, "steps of 16 episodes on cached features", "head", True, ge=1)
+    train_queries: int = setting(15, "queries a class in training, at most", "head", True, ge=1)
+
+    # the episodes that validate and measure it
+    n_way: int = setting(5, "classes in an episode", "head", ge=2)
+    n_shot: int = setting(1, "supports a class", "head", ge=1)
+    n_query: int = setting(15, "queries a class", "head", ge=1)
+    episodes: int = setting(10_000, "of an evaluation", "scores", ge=2, le=1_000_000)
+    val_episodes: int = setting(600, "of each validation in training", "head", ge=2, le=1_000_000)
+
     # what the notebooks sweep
-    shots: Annotated[tuple[PositiveInt, ...], Listed, Field(min_length=1)] = (1, 5)
-    backbones: Annotated[tuple[Backbone, ...], Listed, Field(min_length=1)] = ("conv4", "conv4+", "resnet12")
-    max_layers: Annotated[NonNegativeInt, Field(le=16)] = 5
-    paper_shots: Annotated[tuple[PositiveInt, ...], Listed] = (1, 5)
+    methods: Annotated[tuple[Method, ...], Listed] = setting((), "compared by notebook 03; by default all", None)
+    shots: Shots = setting((1, 5), "compared by notebooks 03 and 04", None, min_length=1)
+    backbones: Annotated[tuple[Backbone, ...], Listed] = setting(
+        ("conv4", "conv4+", "resnet12"), "compared by notebook 03", None, min_length=1
+    )
+    max_layers: int = setting(5, "the deepest graph of notebook 05", None, ge=0, le=16)
+    paper_shots: Shots = setting((1, 5), "the shots at which notebook 03 also runs the paper recipe", None)
+
     # your own images
-    support: Text | None = None
-    query: Text | None = None
-    model: Text = "conv4"
-    inductive: bool = False
+    support: Text | None = setting(None, "notebook 08: one folder of examples for each class", None)
+    query: Text | None = setting(None, "notebook 08: the images to label", None)
+    model: Text = setting("conv4", "notebook 08: conv4, a hub id or a finished run", None)
+    inductive: bool = setting(False, "notebook 08: judge each image without the others", None)
 
     PROFILES: ClassVar[dict[str, dict[str, Any]]] = PROFILES
 
     def _implied(self) -> dict[str, Any]:
-        implied: dict[str, Any] = {}
-        for subject in (self.backbone, self.recipe, self.dataset):
-            implied |= ADJUSTMENTS.get((self.profile, subject), {})
+        implied: dict[str, Any] = {"methods": list(dict.fromkeys([*HEADS, self.method]))}
+        if self.backbone in BACKBONES:
+            implied |= BACKBONES[self.backbone].DEFAULTS.get(self.profile, {})
+        else:
+            implied |= hub.DEFAULTS.get(self.backbone, {}) | {"recipe": "fast"}
+        implied |= RECIPES[self.recipe].DEFAULTS.get(self.profile, {})
+        implied |= DATASET_DEFAULTS.get((self.profile, self.dataset), {})
+
         usual = self._checked(PROFILES[self.profile] | implied, {})
         if self.is_chosen("image_size"):  # crops keep their share of the image
             implied["crop_size"] = max(16, round(self.image_size * usual.crop_size / usual.image_size))

@@ -9,10 +9,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fslib.core import hardware
+from fslib.core.training import seeded
 from fslib.datasets.episodes import Episodes
+from fslib.datasets.imageset import ImageSet
+from fslib.errors import InputError
+from fslib.fewshot.config import Settings
 from fslib.models.head import Head, Task
 
 NODES_A_BATCH = 4096  # small enough for a processor's cache
+VALIDATION_SEED = 2**40  # no training run has it
+EVALUATION_SEED = 2**41  # every method, whatever its own seed, meets the same episodes
+EPISODES_A_DRAW = 2000
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,11 @@ def class_scores(head: Head, features: Features, episodes: Episodes, alone: bool
     supports, queries = episodes.support.shape[1], episodes.query.shape[1]
     size = max(1, NODES_A_BATCH * (1 if features.device.type == "cpu" else 16) // (supports + queries))
     answer = head.alone if alone else head
-    return torch.cat([answer(features.task(batch)) for batch in _batches(episodes, size)]).cpu()
+    with seeded(0):
+        scores = torch.cat([answer(features.task(batch)) for batch in _batches(episodes, size)]).cpu()
+    if scores.isnan().any():
+        raise InputError(f"{type(head).__name__} gives scores that are not numbers. Check its code and its options.")
+    return scores
 
 
 def accuracies(head: Head, features: Features, episodes: Episodes, alone: bool = False) -> np.ndarray:
@@ -57,14 +68,27 @@ def accuracies(head: Head, features: Features, episodes: Episodes, alone: bool =
     return right.double().mean(1).numpy() * 100
 
 
+def evaluation_accuracies(s: Settings, data: ImageSet, head: Head, features: Features, protocol: str) -> list[float]:
+    """The accuracy on each of the episodes of `s.split` that all methods meet."""
+    found = []
+    for start in range(0, s.episodes, EPISODES_A_DRAW):
+        indices = range(start, min(start + EPISODES_A_DRAW, s.episodes))
+        episodes = data.samplers[s.split].draw(EVALUATION_SEED, indices, s.n_way, s.n_shot, s.n_query, protocol)
+        found += accuracies(head, features, episodes, alone=protocol == "inductive").tolist()
+    return found
+
+
+def validation_episodes(s: Settings, data: ImageSet) -> Episodes:
+    return data.samplers["val"].draw(VALIDATION_SEED, range(s.val_episodes), s.n_way, s.n_shot, s.n_query)
+
+
+def validation_accuracy(s: Settings, data: ImageSet, head: Head, features: Features) -> float:
+    return float(accuracies(head, features, validation_episodes(s, data)).mean())
+
+
 def calibrate(head: Head, features: Features, episodes: Episodes) -> None:
     """Set the head's temperature to the one under which these episodes' labels are likeliest."""
     scores, labels = class_scores(head, features, episodes).flatten(0, 1), episodes.query_labels.flatten()
     temperatures = torch.logspace(-2.5, 1.5, 41)
     losses = torch.stack([F.cross_entropy(scores / temperature, labels) for temperature in temperatures])
     head.temperature.fill_(temperatures[losses.argmin()].item())
-
-
-def ci95(values: np.ndarray) -> float:
-    """Half the width of the 95% interval of a mean."""
-    return float(1.96 * values.std(ddof=1) / len(values) ** 0.5)

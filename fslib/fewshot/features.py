@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fslib.core import augment, hardware
 from fslib.core.progress import progress
-from fslib.datasets.prepared import ImageSet
+from fslib.datasets.imageset import ImageSet
 from fslib.fewshot.config import Settings
 from fslib.models.encoder import Encoder, ExternalEncoder
 
@@ -20,7 +20,10 @@ COMPONENTS = 640  # the most that are whitened
 def _pooled(s: Settings, encoder: Encoder, images: np.ndarray, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
     """Batches of rows with their pooled features, averaged over the views."""
     hardware.keep_pages()
-    device = next(encoder.eval().parameters()).device
+    device = encoder.eval().device
+    if images.ndim == 2:  # ready features
+        yield rows, hardware.send(images[rows], device)
+        return
     size = max(1, (2**17 if device.type == "cpu" else 2**22) * s.stride**2 // s.image_size**2)
     for batch in progress(np.split(rows, range(size, len(rows), size)), "features"):
         pixels, pooled = hardware.send(images[batch], device), []
@@ -34,7 +37,7 @@ def _pooled(s: Settings, encoder: Encoder, images: np.ndarray, rows: np.ndarray)
 @torch.no_grad()
 def extract(s: Settings, encoder: Encoder, images: np.ndarray, rows: np.ndarray | None = None) -> Tensor:
     """(images, D) unit vectors on the encoder's device. Given `rows`, the others stay zero."""
-    vectors = torch.zeros(len(images), encoder.width, device=next(encoder.parameters()).device)
+    vectors = torch.zeros(len(images), encoder.width, device=encoder.device)
     for batch, pooled in _pooled(s, encoder, images, np.arange(len(images)) if rows is None else rows):
         vectors[batch] = encoder.finish(pooled)
     return vectors
@@ -57,8 +60,10 @@ def fit_whitening(s: Settings, encoder: Encoder, data: ImageSet) -> None:
     x = torch.cat([pooled for _, pooled in _pooled(s, encoder, data.images, rows)]).cpu()
     mean = x.mean(0)
     x -= mean
-    external = isinstance(encoder, ExternalEncoder)
-    matrix = torch.eye(encoder.width) if external else _whitening(x, torch.from_numpy(data.labels[rows]), encoder)
+    if isinstance(encoder, ExternalEncoder):
+        matrix = torch.eye(encoder.width)
+    else:
+        matrix = _whitening(x, torch.from_numpy(data.labels[rows]), encoder)
     encoder.last.load_state_dict({"weight": matrix.T, "bias": -mean.to(matrix.dtype) @ matrix})
 
 

@@ -1,142 +1,129 @@
-"""The cached stages of a model: network, features, head. Each is keyed by its settings and its parent."""
+"""The cached stages of a model: network, features, head. Each is keyed by its identity and its parent's content."""
 
-from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
-from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import Tensor
 
-from fslib.core import hardware, parallel, store
-from fslib.core.training import fit, seeded
-from fslib.datasets.prepared import ImageSet
-from fslib.fewshot import features, recipes
-from fslib.fewshot.config import Settings
-from fslib.fewshot.evaluation import Features, calibrate
-from fslib.models import HEADS
-from fslib.models.encoder import new_encoder
-from fslib.models.head import Blueprint, Head
-from fslib.models.pretrained import EXTERNAL
+from fslib.core import hardware, own_code, parallel, store, weights
+from fslib.core.config import retraining
+from fslib.core.training import OnPoint, fit, seeded
+from fslib.datasets import words
+from fslib.datasets.imageset import ImageSet
+from fslib.fewshot import features, former, head_training, model_file
+from fslib.fewshot.evaluation import Features, calibrate, validation_episodes
+from fslib.fewshot.experiment import Experiment
+from fslib.models.head import Head
 
-# A stage's number goes up when its behaviour changes, so that the store's older copies are not reused.
-REVISIONS = {"network": 2, "features": 1, "head": 2, "scores": 1, "scuttle": 1}
+ENCODER, VECTORS, HEAD = "encoder.safetensors", "features.safetensors", "head.safetensors"
 UNTRAINED: dict[str, Any] = {"history": [], "seconds": 0.0}
-HEAD_SETTINGS = ("method", "variant", "layers", "supplementary", "options", "train_queries", "seed")
-SHAPE_SETTINGS = ("n_way", "n_shot", "n_query", "val_episodes")
-NETWORK_SETTINGS = ("recipe", "backbone", "width", "stride", "crop_size", "precision")
-RECIPE_SETTINGS = {
-    "fast": ("epochs", "batch_size"),
-    "paper": ("train_episodes", "decay_episodes", "episode_batch", "patience", "image_size", "views"),
-}
 
 
-def network_stage(s: Settings, data: ImageSet, names: Tensor) -> Path:
-    """Train the backbone: by itself (`fast`), or together with the head (`paper`)."""
-    device = names.device
+def network_stage(e: Experiment, on_point: OnPoint | None = None) -> Path:
+    """Train the backbone as the recipe says, unless it is frozen."""
+    with_head = e.recipe.END_TO_END
 
     def build(work: Path) -> dict[str, Any]:
-        with seeded(s.seed if s.recipe == "paper" else 0):  # under `fast`, all seeds share one backbone
-            encoder = new_encoder(s.backbone, s.width, s.stride, s.recipe).to(device)
-            parts: dict[str, nn.Module] = {"encoder": encoder}
-            facts = UNTRAINED
-            if s.recipe == "paper":
-                blank = Features(torch.zeros(1, encoder.width, device=device).expand(len(data.labels), -1), names)
-                parts["head"] = head = new_head(s, data, blank)
-                facts = fit(recipes.episodic_training(s, data, encoder, head, names), work)
-            elif s.backbone not in EXTERNAL:
-                facts = fit(recipes.pretraining(s, data, encoder, device), work)
-        weights = [write_tensors(parts[name].state_dict(), work, name) for name in parts if parallel.is_leader()]
-        return facts | {"weights": weights, "device": hardware.describe(device), "processes": parallel.size()}
+        with seeded(e.s.seed if with_head else 0):  # without a head, all seeds share one backbone
+            encoder = e.new_encoder()
+            blank = torch.zeros(1, encoder.width, device=e.device).expand(len(e.data.labels), -1)
+            head = e.new_head(blank) if with_head else None
+            facts = UNTRAINED if e.backbone.frozen else fit(e.recipe.plan(e, encoder, head), work, on_point)
+        states = {ENCODER: encoder.stored_state()} | ({} if head is None else {HEAD: head.state_dict()})
+        digests = [weights.write(state, work / name) for name, state in states.items() if parallel.is_leader()]
+        return facts | {"weights": digests, "device": hardware.describe(e.device), "processes": parallel.size()}
 
-    key = [REVISIONS["network"], data.digest, s.pick(*NETWORK_SETTINGS, *RECIPE_SETTINGS[s.recipe])]
-    if s.recipe == "paper":
-        key += [REVISIONS["head"], _digest(names), s.pick(*HEAD_SETTINGS, *SHAPE_SETTINGS)]
-    return store.stage("networks", f"{s.backbone}-{data.name}", key, build, s.retrain)
+    label, files = f"{e.backbone.name}-{e.data.name}", [ENCODER, HEAD] if with_head else [ENCODER]
+    return store.stage("networks", label, e.identity("network"), build, retraining(e.s), files, former.network_key(e))
 
 
-def feature_stage(s: Settings, data: ImageSet, network: Path) -> Path:
+def feature_stage(e: Experiment, network: Path) -> Path:
     """Finish the encoder, and run it over every image."""
 
     def build(work: Path) -> dict[str, Any]:
         with seeded(0):
-            encoder = new_encoder(s.backbone, s.width, s.stride, s.recipe).to(hardware.choose(s.device))
-        weights = load_file(network / "encoder.safetensors")
-        if s.recipe == "fast":  # pretraining leaves the last map untouched
-            encoder.load_state_dict(weights | encoder.last.state_dict(prefix="last."))
-            features.fit_whitening(s, encoder, data)
-        else:
-            encoder.load_state_dict(weights)
-        write_tensors(encoder.state_dict(), work, "encoder")
-        return {
-            "weights": write_tensors({"vectors": features.extract(s, encoder, data.images).half()}, work, "features")
-        }
+            encoder = e.new_encoder()
+        encoder.load(weights.read(network / ENCODER))
+        if not e.recipe.END_TO_END:  # pretraining leaves the last map untouched
+            features.fit_whitening(e.s, encoder, e.data)
+        weights.write(encoder.stored_state(), work / ENCODER)
+        vectors = features.extract(e.s, encoder, e.data.images)
+        return {"weights": weights.write({"vectors": vectors.half()}, work / VECTORS)}
 
-    key = [REVISIONS["features"], network.name, identity(network), s.image_size, s.views]
-    return store.stage("features", f"{s.backbone}-{data.name}", key, build, s.retrain)
+    label, key = f"{e.backbone.name}-{e.data.name}", [e.identity("features"), content(network)]
+    files = [ENCODER, VECTORS]
+    return store.stage("features", label, key, build, retraining(e.s), files, former.features_key(e, network))
 
 
-def head_stage(s: Settings, data: ImageSet, view: Features, network: Path, feature_folder: Path) -> Path:
+def transfer_stage(e: Experiment, feature_folder: Path, target: ImageSet, split: str) -> Path:
+    """Run a finished encoder over one split of another set."""
+
+    def build(work: Path) -> dict[str, Any]:
+        with seeded(0):
+            encoder = e.new_encoder()
+        encoder.load(weights.read(feature_folder / ENCODER))
+        vectors = features.extract(e.s, encoder, target.images, target.rows(split))
+        return {"weights": weights.write({"vectors": vectors.half()}, work / VECTORS)}
+
+    key = [e.identity("features"), content(feature_folder), target.digest, split]
+    return store.stage("features", f"{e.backbone.name}-on-{target.name}", key, build, files=[VECTORS])
+
+
+def head_stage(e: Experiment, view: Features, network: Path, feature_folder: Path, on_point: OnPoint | None) -> Path:
     """Train the head, or take the one that was trained with the backbone. Then calibrate it."""
 
     def build(work: Path) -> dict[str, Any]:
-        head = new_head(s, data, view)
-        if s.recipe == "paper":
-            head.load_state_dict(load_file(network / "head.safetensors"))
-        facts = finish_head(s, data, head, view, work)
-        base, size = len(data.samplers["train"].classes), data.images.shape[1]
-        return facts | {
-            "weights": write_tensors(head.state_dict(), work, "head"),
-            # what fslib.fewshot.checkpoint needs to rebuild the model
-            "features": feature_folder.name,
-            "settings": s.model_dump(mode="json"),
-            "source_size": max(s.image_size, size) if s.backbone in EXTERNAL else size,
-            "base_shapes": [[base, view.names.shape[1]], [base, view.vectors.shape[1]]],
-        }
+        head = e.new_head(view.vectors)
+        if e.recipe.END_TO_END:
+            head.load_state_dict(weights.read(network / HEAD))
+        facts = finish_head(e, head, view, work, on_point)
+        facts = facts | {"weights": weights.write(head.state_dict(), work / HEAD), "features": feature_folder.name}
+        return facts | for_saving(e, view, store.record(network)["seconds"])
 
-    chosen = s.pick("head_steps", *HEAD_SETTINGS, *SHAPE_SETTINGS)
-    key = [REVISIONS["head"], feature_folder.name, identity(feature_folder), _digest(view.names), chosen]
-    return store.stage("heads", f"{s.method}-{s.backbone}-{data.name}-{s.n_shot}shot", key, build, s.retrain)
+    label = f"{e.method.name}-{e.backbone.name}-{e.data.name}-{e.s.n_shot}shot"
+    key = [e.identity("head"), content(feature_folder), feature_folder.name]
+    return store.stage("heads", label, key, build, retraining(e.s), [HEAD], former.head_key(e, feature_folder))
 
 
-def new_head(s: Settings, data: ImageSet, view: Features, kind: type[Head] | None = None) -> Head:
-    sampler = data.samplers["train"]
-    rows = [sampler.rows[start : start + size] for start, size in zip(sampler.starts, sampler.sizes, strict=True)]
-    centres = torch.stack([view.vectors[members].mean(0) for members in rows])
-    blueprint = Blueprint(view.names[sampler.classes], centres, s.layers, s.variant, s.supplementary, s.options)
-    with seeded(s.seed):
-        return (kind or HEADS[s.method])(blueprint).to(view.device)
-
-
-def finish_head(s: Settings, data: ImageSet, head: Head, view: Features, work: Path | None) -> dict[str, Any]:
-    trains = s.recipe == "fast" and list(head.parameters())
-    facts = fit(recipes.head_training(s, data, head, view), work) if trains else UNTRAINED
-    calibrate(head, view, recipes.validation_episodes(s, data))
+def finish_head(
+    e: Experiment, head: Head, view: Features, work: Path | None = None, on_point: OnPoint | None = None
+) -> dict[str, Any]:
+    trains = e.trains_head and not e.recipe.END_TO_END
+    facts = fit(head_training.plan(e, head, view), work, on_point) if trains else UNTRAINED
+    calibrate(head, view, validation_episodes(e.s, e.data))
     return facts
 
 
-def identity(folder: Path) -> str:
+def for_saving(e: Experiment, view: Features, seconds: float) -> dict[str, Any]:
+    """What a saved model needs beside its weights. `seconds` are those of the backbone's training."""
+    specs = {"backbone": e.backbone.spec, "method": e.method.spec}
+    settings = e.s.pick(*model_file.KEPT) | specs | {"frozen": e.backbone.centred_only}
+    settings["options"] = e.method.kind.resolve(e.s.options)
+    if words_digest := words.file_digest(e.s.words):
+        settings["words"] = str(Path(e.s.words).expanduser().resolve())
+    learned_from = e.learned_from()
+    classes, size = len(e.data.samplers["train"].classes), e.data.images.shape[1]
+    return {
+        "settings": settings,
+        "code": {spec: own_code.file_digest(spec) for spec in specs.values() if spec and own_code.is_spec(spec)},
+        "words_digest": words_digest,
+        "learned_from": learned_from | {"seconds": learned_from.get("seconds", 0) + seconds},
+        "source_size": max(e.s.image_size, size) if e.backbone.centred_only else size,
+        "base_shapes": [[classes, view.names.shape[1]], [classes, view.vectors.shape[1]]],
+    }
+
+
+def content(folder: Path) -> str:
     """A digest of what a stage made. Keyed on it, a child is redone when a retrained parent differs."""
     return str(store.record(folder)["weights"])
 
 
 def vectors(feature_folder: Path, device: torch.device) -> Tensor:
-    return _vectors(feature_folder, identity(feature_folder), device)
+    return _vectors(feature_folder, content(feature_folder), device)
 
 
 @lru_cache(2)
 def _vectors(folder: Path, version: str, device: torch.device) -> Tensor:
-    return load_file(folder / "features.safetensors")["vectors"].to(device).float()
-
-
-def _digest(names: Tensor) -> str:
-    return store.digest(names.cpu().numpy().tobytes())
-
-
-def write_tensors(tensors: Mapping[str, Tensor], folder: Path, name: str) -> str:
-    content = safetensors.torch.save({key: tensor.cpu().contiguous() for key, tensor in tensors.items()})
-    with store.atomic(folder / f"{name}.safetensors") as temporary:
-        temporary.write_bytes(content)
-    return store.digest(content)
+    return weights.read(folder / VECTORS)["vectors"].to(device).float()

@@ -1,12 +1,15 @@
 """From an image to a node: backbone, pooling, and a last linear map onto the unit sphere."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fslib.models.backbones import BACKBONES
+from fslib.errors import InputError
 from fslib.models.head import unit
-from fslib.models.pretrained import EXTERNAL, Dinov2
+from fslib.models.pretrained import Pretrained
 
 FEATURE_WIDTH = 128  # the most that whitening keeps
 
@@ -34,44 +37,102 @@ def channel_distances(maps: Tensor) -> Tensor:
 
 
 class Encoder(nn.Module):
-    """A whitened encoder ends in a linear map that is fitted after pretraining. The other kind ends in batch norm."""
+    """Any network from images to maps or vectors, with its pooling and a last map.
 
-    def __init__(self, name: str, width: int, stride: int, whitened: bool) -> None:
+    A whitened encoder ends in a linear map that is fitted after pretraining. The other kind ends in batch norm.
+    """
+
+    cells = 3  # a side of the grid that is pooled from the last map
+
+    def __init__(self, backbone: nn.Module, whitened: bool, image_size: int) -> None:
         super().__init__()
-        self.backbone: nn.Module = BACKBONES[name](width, stride)
-        self.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        channels, self.cells = (8 * width, 1) if name == "resnet12" else (width, 3)
-        self.channels, self.second_order = channels, name == "conv4+"
-        self.parts = [channels * self.cells**2, channels * (channels + 1) // 2 if self.second_order else channels]
-        pooled = sum(self.parts)
+        self.backbone = backbone
+        maps = self.blank_maps(image_size)
+        self.channels = maps.shape[1]
+        if maps.shape[2:] == (1, 1):
+            self.cells = 1
+        self.parts = [part.shape[1] for part in self.pool(maps)]
+        self.last = self.last_map(sum(self.parts), whitened)
+
+    @torch.no_grad()
+    def blank_maps(self, size: int) -> Tensor:
+        """The maps of two blank images, which show their shape."""
+        maps = self.eval().maps(torch.zeros(2, 3, size, size))
+        self.train()
+        return maps
+
+    def last_map(self, pooled: int, whitened: bool) -> nn.Module:
         self.width = min(pooled, FEATURE_WIDTH) if whitened else pooled
-        self.last = nn.Linear(pooled, self.width) if whitened else nn.BatchNorm1d(pooled, affine=False)
+        return nn.Linear(pooled, self.width) if whitened else nn.BatchNorm1d(pooled, affine=False)
+
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.last.state_dict().values())).device
+
+    def maps(self, images: Tensor) -> Tensor:
+        """F(x): (N, C, H, W). A vector counts as a map of one pixel."""
+        maps = self.backbone(images)
+        if not isinstance(maps, Tensor) or maps.ndim not in (2, 4) or len(maps) != len(images):
+            found = f"shape {tuple(maps.shape)}" if isinstance(maps, Tensor) else f"a {type(maps).__name__}"
+            raise InputError(
+                f"A backbone must give vectors (N, D) or maps (N, C, H, W), but for {len(images)} images gave {found}."
+            )
+        return maps if maps.ndim == 4 else maps[..., None, None]
+
+    def pool(self, maps: Tensor) -> list[Tensor]:
+        return [grid_maxima(maps, self.cells), channel_means(maps)]
 
     def pooled(self, images: Tensor) -> Tensor:
-        maps = self.backbone(images)
-        anywhere = channel_distances(maps) if self.second_order else channel_means(maps)
-        return torch.cat([grid_maxima(maps, self.cells), anywhere], 1)
+        return torch.cat(self.pool(self.maps(images)), 1)
 
     def finish(self, pooled: Tensor) -> Tensor:
         """h^0 of the paper."""
         return unit(self.last(pooled))
 
+    def stored_state(self) -> dict[str, Tensor]:
+        """The weights worth storing, which are all but those that come from a hub."""
+        from_hub = "backbone.network." if isinstance(self.backbone, Pretrained) else ()
+        return {name: value for name, value in self.state_dict().items() if not name.startswith(from_hub)}
+
+    def load(self, weights: Mapping[str, Tensor]) -> None:
+        """Take these weights, and keep the others."""
+        self.load_state_dict({**self.state_dict(), **weights})
+
+
+class BuiltIn(Encoder):
+    """A backbone of fslib's own. A subclass gives `network`, and registers itself in `BACKBONES`."""
+
+    TITLE = ""  # its name in a manuscript
+    REVISION = 1  # goes up when its behaviour changes, so that older results are not reused
+    DEFAULTS: dict[str, dict[str, Any]] = {}  # for each profile, the settings that suit it
+    END_TO_END = True  # whether the paper's recipe can train it
+
+    def __init__(self, width: int, stride: int, whitened: bool) -> None:
+        network = self.network(width, stride).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        super().__init__(network, whitened, image_size=64)
+
+    @staticmethod
+    def network(width: int, stride: int) -> nn.Module:
+        raise NotImplementedError
+
 
 class ExternalEncoder(Encoder):
     """Someone else's features, which get centred and no more."""
 
-    def __init__(self, name: str) -> None:
+    def last_map(self, pooled: int, whitened: bool) -> nn.Module:
+        self.width = pooled
+        return nn.Linear(pooled, pooled)
+
+    def pool(self, maps: Tensor) -> list[Tensor]:
+        return [maps.mean((2, 3), dtype=torch.float32)]
+
+
+class ReadyEncoder(ExternalEncoder):
+    """For a set that holds vectors in place of images."""
+
+    def __init__(self, width: int) -> None:
         nn.Module.__init__(self)
-        self.backbone = Dinov2(name)
-        self.width = self.backbone.width
-        self.last = nn.Linear(self.width, self.width)
-
-    def pooled(self, images: Tensor) -> Tensor:
-        return self.backbone(images)
-
-
-def new_encoder(name: str, width: int, stride: int, recipe: str) -> Encoder:
-    return ExternalEncoder(name) if name in EXTERNAL else Encoder(name, width, stride, whitened=recipe == "fast")
+        self.backbone, self.last = nn.Identity(), self.last_map(width, whitened=True)
 
 
 class BaseClassLoss(nn.Module):

@@ -1,13 +1,16 @@
 """What every few-shot method sees, and what it must answer."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fslib.errors import unknown
+from fslib.errors import InputError, unknown
+
+LOG_SCALE = 2.3  # where a learned scale on cosines starts: about log(10)
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,16 @@ class Blueprint:
 class Head(nn.Module):
     """A few-shot method on top of features. A subclass gives `forward`, and is trained if it has parameters."""
 
+    TITLE = ""  # its name in a manuscript
+    REVISION = 1  # goes up when a built-in head's behaviour changes, so that older results are not reused
+    SETTINGS: tuple[str, ...] = ()  # which of the blueprint's layers, variant and supplementary a built-in head reads
     OPTIONS: dict[str, float] = {}  # the method's own options, with their defaults
-    # How fslib.fewshot.recipes trains it. docs/reference.md explains each.
+    GRID: dict[str, Sequence[float]] = {}  # the options that a search tries
+    # How it is trained. docs/reference.md explains each.
     TRAINING = {"rate": 3e-3, "decay": 0.05, "noise": 0.7, "swaps": 0.0, "unbalanced": 0.5, "variety": 0.0}
     JOINT = False  # whether a query's answer depends on the other queries
     NAMES = False  # whether it reads class names
+    END_TO_END = True  # whether it can train together with a backbone, when the blueprint's centres are still zero
     temperature: Tensor
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -65,6 +73,10 @@ class Head(nn.Module):
         for name in options:
             if name not in defaults:
                 raise unknown(f"option of {cls.__name__}", name, defaults)
+        for name, value in options.items():
+            most = {"swaps": 1, "unbalanced": 1}.get(name, math.inf)
+            if name in cls.TRAINING and not 0 <= value <= most:
+                raise InputError(f"The option {name} must lie between 0 and {most}, not {value}.")
         return defaults | options
 
     def forward(self, task: Task) -> Tensor:
@@ -72,6 +84,7 @@ class Head(nn.Module):
         raise NotImplementedError
 
     def loss(self, task: Task, query_labels: Tensor) -> Tensor:
+        """One number to minimise, given the queries' true labels (B, Q)."""
         return F.cross_entropy(self(task).flatten(0, 1), query_labels.flatten())
 
     def alone(self, task: Task) -> Tensor:
@@ -85,7 +98,7 @@ class AdaptedHead(Head):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         self.width = blueprint.centres.shape[1]
-        self.adapter = mlp(self.width, 256, self.width, silent=True)
+        self.adapter = mlp(self.width, 256, self.width, zero_init=True)
 
     def adapted(self, task: Task) -> Task:
         support, query = (unit(x + self.adapter(x)) for x in (task.support, task.query))
@@ -117,10 +130,15 @@ def unit(x: Tensor) -> Tensor:
     return F.normalize(x, dim=-1, eps=1e-6)
 
 
-def mlp(inputs: int, hidden: int, outputs: int, silent: bool = False) -> nn.Sequential:
-    """A ReLU network with one hidden layer. A silent one starts by answering zero."""
+def nearness(points: Tensor, centres: Tensor) -> Tensor:
+    """Minus half the squared distance from each point to each centre, but for a term of the point alone."""
+    return points @ centres.mT - centres.square().sum(-1)[:, None] / 2
+
+
+def mlp(inputs: int, hidden: int, outputs: int, zero_init: bool = False) -> nn.Sequential:
+    """A ReLU network with one hidden layer. With `zero_init` it starts by answering zero."""
     last = nn.Linear(hidden, outputs)
-    if silent:
+    if zero_init:
         nn.init.zeros_(last.weight)
         nn.init.zeros_(last.bias)
     return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), last)

@@ -1,7 +1,6 @@
 """A backbone that was trained elsewhere, on other data. It needs the `pretrained` extra."""
 
 import inspect
-import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,18 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fslib.errors import InputError, listed
+from fslib.models.hub import EXTERNAL
 
-EXTERNAL = {"dinov2-small": "facebook/dinov2-small"}
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
-
-def is_hub_id(name: str | Path) -> bool:
-    """Whether this names a model on Hugging Face, or a folder that holds one."""
-    path = Path(name).expanduser()
-    if name in EXTERNAL or (path / "config.json").is_file():
-        return True
-    is_ours = path.exists() or path.suffix in (".safetensors", ".py")
-    return not is_ours and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(name)) is not None
 
 
 class Pretrained(nn.Module):
@@ -74,9 +64,6 @@ class Pretrained(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """(N, 3, H, W) images on our scale -> (N, width)"""
         return self.pool(self.outputs(images))
-
-
-Dinov2 = Pretrained
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fslib.models.head import mlp, scalar, unit
+from fslib.models.head import LOG_SCALE, mlp, scalar, unit
 
 HIDDEN = 64
 DAMPING = 0.25  # keeps the MLP a correction to the mixing
@@ -23,7 +23,7 @@ class EdgeScore(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.log_scale, self.threshold = scalar(2.3), scalar(0.5)
+        self.log_scale, self.threshold = scalar(LOG_SCALE), scalar(0.5)
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         return self.log_scale.exp() * (a @ b.mT - self.threshold)
@@ -35,7 +35,7 @@ class Layer(nn.Module):
     def __init__(self, width: int, mix: float) -> None:
         super().__init__()
         self.support_mix, self.query_mix, self.centring = scalar(mix), scalar(0), scalar(0.5)
-        self.correction = mlp(2 * width, HIDDEN, width, silent=True)
+        self.correction = mlp(2 * width, HIDDEN, width, zero_init=True)
         self.edge_score = EdgeScore()
 
     def forward(self, nodes: Tensor, edges: Tensor, is_support: Tensor) -> tuple[Tensor, Tensor]:
@@ -54,7 +54,7 @@ class Propagation(nn.Module):
 
     def __init__(self, width: int, layers: int) -> None:
         super().__init__()
-        # The first edges say nothing of the queries, so that layer starts deaf.
+        # The first edges say nothing of the queries, so that layer starts by ignoring its messages.
         self.layers = nn.ModuleList(Layer(width, mix=float(index > 0)) for index in range(layers))
 
     def forward(self, support: Tensor, labels: Tensor, query: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from fslib.errors import InputError
-from fslib.models.convolution import Convolution
+from fslib.models.kernels import Convolution
 
 
 def cnn3(width: int, image_size: int, classes: int) -> nn.Sequential:

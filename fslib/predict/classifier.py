@@ -111,6 +111,7 @@ class Classifier:
         return features.extract(self._model.settings, self._model.encoder, pixels, distinct)[distinct], rows
 
     def _name_vectors(self, labels: Sequence[Hashable], names: Mapping[Any, str]) -> Tensor:
+        self._model.check_words()
         described = classes.describe([str(label) for label in labels], {str(key): names[key] for key in names})
         table, vectors = words.resolve(described, self._model.settings.words)
         if nameless := words.nameless(table):

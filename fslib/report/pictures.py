@@ -8,7 +8,7 @@ import numpy as np
 from IPython.display import Image
 from matplotlib.figure import Figure
 
-from fslib.report.plots import COLOURS, panels, theme
+from fslib.report.style import COLOURS, panels, theme
 
 
 def _shown(figure: Figure, title: str) -> Image:

@@ -1,9 +1,8 @@
-"""The figures. Each function returns None where its results are missing."""
+"""The few-shot figures. Each function returns None where its results are missing."""
 
-from contextlib import AbstractContextManager
+import textwrap
 from typing import Any
 
-import matplotlib
 import numpy as np
 import pandas as pd
 import seaborn
@@ -11,28 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fslib.datasets.episodes import PROTOCOLS
-from fslib.report.tables import VARIANTS, labelled, latest_setup
+from fslib.report import tables
+from fslib.report.style import COLOURS, MARKERS, panels, shortened
 from fslib.results import Results
+from fslib.results.table import matching
 
-COLOURS = seaborn.color_palette("colorblind")
-MARKERS = "osD^vP"
 ACCURACY = "accuracy (%), 95% interval"
-
-
-def theme() -> AbstractContextManager[Any]:
-    """One look for every figure. A name with a dollar sign is no formula."""
-    style: Any = seaborn.axes_style("whitegrid") | seaborn.plotting_context("paper", font_scale=1.1)
-    ours: Any = {"text.parse_math": False, "figure.dpi": 160, "pdf.fonttype": 42, "font.family": "DejaVu Sans"}
-    return matplotlib.rc_context(style | ours | {"grid.color": "0.92"})
-
-
-def panels(
-    rows: int, columns: int, width: float, height: float, title: str, **shared: Any
-) -> tuple[Figure, np.ndarray]:
-    """A figure and its (rows, columns) axes, each about `width` by `height` inches."""
-    figure = Figure((max(columns * width, 5.5), rows * height + 0.4), layout="constrained")
-    figure.suptitle(title)
-    return figure, figure.subplots(rows, columns, squeeze=False, **shared)
+MOST_GROUPS = 4  # in one figure. The tables have them all
 
 
 def points(
@@ -54,60 +38,74 @@ def points(
         axes.errorbar(means, list(found), xerr=errors, linestyle="", **look)
 
 
-def _title(rows: pd.DataFrame) -> str:
-    row = rows.iloc[-1]
-    return f"{row['dataset']}, {row['n_way']}-way, {row['split']} classes"
+def _heading(*parts: str) -> str:
+    return textwrap.fill(", ".join(filter(None, parts)), 44, max_lines=3, placeholder="…")
 
 
 def comparison(results: Results, dataset: str) -> Figure | None:
-    """Accuracy by query protocol: a row of panels for each backbone, a column for each shot."""
-    rows = results.select("comparison", dataset)
-    if (rows["recipe"] == "fast").any():
-        rows = rows[rows["recipe"] == "fast"]
-    if rows.empty:
+    """Accuracy by query protocol: a row of panels for each of the fullest setups, a column for each shot."""
+    setups = tables.setups(results, dataset)
+    if not setups:
         return None
-    rows = labelled(rows)
-    setups, labels, shots = rows["setup"].unique(), list(rows["label"].unique()), sorted(set(rows["n_shot"]))
-    figure, grid = panels(len(setups), len(shots), 4, 0.9 + 0.24 * len(labels), _title(rows), sharey=True, sharex="col")
-    for (i, j), axes in np.ndenumerate(grid):
-        block = rows[(rows["setup"] == setups[i]) & (rows["n_shot"] == shots[j])]
-        for series, protocol in enumerate(PROTOCOLS):
-            chosen = block[block["protocol"] == protocol]
-            groups = {y + 0.22 * (series - 1): chosen[chosen["label"] == label] for y, label in enumerate(labels)}
-            points(axes, results, groups, series, protocol, upright=False)
-        axes.set(title=f"{setups[i]}: {shots[j]}-shot", ylim=(len(labels) - 0.5, -0.5))
-        axes.set_yticks(range(len(labels)), labels)
-        grid[-1, j].set_xlabel(ACCURACY)
+    most = max(rows["label"].nunique() for rows in setups.values())
+    setups = dict([item for item in setups.items() if 2 * item[1]["label"].nunique() >= most][:MOST_GROUPS])
+    shots = sorted({count for rows in setups.values() for count in rows["n_shot"]})
+    figure, grid = panels(len(setups), len(shots), 4, 1 + 0.22 * most, dataset, sharey="row", sharex="col")
+    for row_of_axes, (setup, rows) in zip(grid, setups.items(), strict=True):
+        labels = list(rows["label"].unique())
+        for axes, count in zip(row_of_axes, shots, strict=True):
+            for series, protocol in enumerate(PROTOCOLS):
+                chosen, offset = matching(rows, n_shot=count, protocol=protocol), 0.22 * (series - 1)
+                groups = {y + offset: matching(chosen, label=label) for y, label in enumerate(labels)}
+                points(axes, results, groups, series, protocol, upright=False)
+            axes.set(title=_heading(f"{rows['n_way'].iloc[0]}-way {count}-shot", setup), ylim=(len(labels) - 0.5, -0.5))
+            axes.set_yticks(range(len(labels)), [shortened(label) for label in labels])
+    for axes in grid[-1]:
+        axes.set_xlabel(ACCURACY)
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     return figure
 
 
+def _sweep_panels(results: Results, experiment: str, dataset: str, title: str) -> dict[Axes, pd.DataFrame]:
+    """A titled panel for each group and shot, with its rows."""
+    groups = tables.groups(results, experiment, dataset)[:MOST_GROUPS]
+    blocks = [(group, count, rows) for group in groups for count, rows in group.rows.groupby("n_shot")]
+    if not blocks:
+        return {}
+    columns = min(len(blocks), 2)
+    _, grid = panels(-(-len(blocks) // columns), columns, 4, 2.8, f"{title}: {dataset}")
+    for axes in grid.flat[len(blocks) :]:
+        axes.set_axis_off()
+    for axes, (group, count, _) in zip(grid.flat, blocks, strict=False):
+        shape = f"{group.shared['n_way']}-way {count}-shot"
+        axes.set_title(_heading(shape, f"{group.shared['split']} classes", group.name))
+    return {axes: rows for axes, (_, _, rows) in zip(grid.flat, blocks, strict=False)}
+
+
 def ablation(results: Results, dataset: str) -> Figure | None:
-    rows = latest_setup(results, "ablation", dataset)
-    if rows.empty:
-        return None
-    figure, grid = panels(1, rows["n_shot"].nunique(), 4, 2.4, f"The semantic module: {_title(rows)}", sharey=True)
-    for axes, (shots, block) in zip(grid[0], rows.groupby("n_shot"), strict=True):
-        points(axes, results, {y: block[block["variant"] == name] for y, name in enumerate(VARIANTS)}, 0, "", False)
-        if image := results.estimate(block[block["variant"] == "image"]):
+    figure: Any = None
+    for axes, rows in _sweep_panels(results, "ablation", dataset, "The semantic module").items():
+        groups: dict[float, pd.DataFrame] = {y: matching(rows, variant=name) for y, name in enumerate(tables.VARIANTS)}
+        points(axes, results, groups, 0, "", upright=False)
+        if image := results.estimate(matching(rows, variant="image")):
             axes.axvline(image.mean, color="0.5", linestyle=":")
-        axes.set(title=f"{shots}-shot", xlabel=ACCURACY, ylim=(len(VARIANTS) - 0.5, -0.5))
-        axes.set_yticks(range(len(VARIANTS)), VARIANTS)
+        axes.set(xlabel=ACCURACY, ylim=(len(groups) - 0.5, -0.5))
+        axes.set_yticks(range(len(groups)), tables.VARIANTS)
+        figure = axes.figure
     return figure
 
 
 def layers(results: Results, dataset: str) -> Figure | None:
     """The paper's Figure 3."""
-    rows = latest_setup(results, "layers", dataset)
-    if rows.empty:
-        return None
-    counts = sorted(set(rows["layers"]))
-    figure, grid = panels(1, rows["n_shot"].nunique(), 4, 3, f"Propagation layers: {_title(rows)}")
-    for axes, (shots, block) in zip(grid[0], rows.groupby("n_shot"), strict=True):
-        points(axes, results, {count: block[block["layers"] == count] for count in counts}, 0, "mean", True)
-        axes.plot(block["layers"].astype(int), block["accuracy"], ".", color=COLOURS[1], label="one seed", zorder=3)
-        axes.set(title=f"{shots}-shot", xlabel="layers L", ylabel=ACCURACY, xticks=counts)
+    figure: Any = None
+    for axes, rows in _sweep_panels(results, "layers", dataset, "Propagation layers").items():
+        rows = rows.dropna(subset="layers")
+        counts = sorted(set(rows["layers"]))
+        points(axes, results, {count: matching(rows, layers=count) for count in counts}, 0, "mean", upright=True)
+        axes.plot(rows["layers"].astype(int), rows["accuracy"], ".", color=COLOURS[1], label="one seed", zorder=3)
+        axes.set(xlabel="layers L", ylabel=ACCURACY, xticks=counts)
         axes.legend(loc="lower right")
+        figure = axes.figure
     return figure
 
 
@@ -116,6 +114,8 @@ def training(results: Results, dataset: str) -> Figure | None:
     if arrays is None:
         return None
     history = pd.DataFrame({name: arrays[name] for name in ("stage", "step", "loss", "accuracy")})
+    if history.empty:  # nothing was trained
+        return None
     curves = history.melt(["stage", "step"]).dropna().groupby(["stage", "variable"], sort=False)
     figure, grid = panels(1, len(curves), 3, 2.4, f"Training: {dataset}")
     for axes, ((stage, measure), curve) in zip(grid[0], curves, strict=True):
@@ -150,7 +150,8 @@ def attention(results: Results, dataset: str) -> Figure | None:
     weights = arrays["weights"]
     shown = list(dict.fromkeys(np.argsort(-weights)[:, :2].flat))
     figure, grid = panels(1, 1, 2.8 + 0.24 * len(shown), 1.8 + 0.22 * len(weights), f"Attention (eq. 6): {dataset}")
-    table = pd.DataFrame(weights[:, shown], arrays["labels"], arrays["words"][shown])
+    labels, words = ([shortened(name) for name in names] for names in (arrays["labels"], arrays["words"][shown]))
+    table = pd.DataFrame(weights[:, shown], labels, words)
     seaborn.heatmap(
         table, ax=grid[0, 0], vmin=0, cmap="viridis", xticklabels=1, yticklabels=1, cbar_kws={"label": "weight"}
     )

@@ -1,4 +1,4 @@
-"""The papers' tables, with our measurements in them."""
+"""The papers' tables, with our measurements in them. Each table is drawn from one group of comparable rows."""
 
 from pathlib import Path
 from typing import Any, get_args
@@ -7,12 +7,28 @@ import pandas as pd
 
 from fslib.datasets.episodes import PROTOCOLS
 from fslib.fewshot.config import Variant
-from fslib.models import HEADS
+from fslib.models.heads import HEADS
 from fslib.report.markup import Table
-from fslib.results import Results
+from fslib.results import Results, pairing
+from fslib.results.pairing import Group
+from fslib.results.rows import identities, settings_of
+from fslib.results.table import matching
 
 NUMBERS = {"mini-imagenet": "Table 1. ", "tiered-imagenet": "Table 2. "}
 VARIANTS = get_args(Variant)
+# What each experiment varies. Rows that differ in anything else never share a table.
+VARIES = {
+    "comparison": ("method", "variant", "layers", "supplementary", "words", "n_shot", "protocol"),
+    "ablation": ("variant", "n_shot"),
+    "layers": ("layers", "n_shot"),
+}
+USUAL = {"variant": "full", "layers": 3, "supplementary": "training", "words": "glove"}
+USES = {"queries": "other queries", "names": "names"}
+OVERLAP = {
+    "yes": " It was trained on these very classes.",
+    "likely": " Its pretraining most likely included these classes.",
+    "unknown": " Its pretraining may have included these classes.",
+}
 
 
 def published(dataset: str) -> pd.DataFrame:
@@ -21,69 +37,99 @@ def published(dataset: str) -> pd.DataFrame:
     return table[table["dataset"] == dataset].drop(columns="dataset")
 
 
-def latest_setup(results: Results, experiment: str, dataset: str) -> pd.DataFrame:
-    """An experiment's rows that share the newest row's backbone and method, so that they can be compared."""
-    rows = results.select(experiment, dataset)
-    if rows.empty:
-        return rows
-    same = ["backbone", "image_size", "recipe", "method", "protocol", "variant" if experiment == "layers" else "layers"]
-    return results.select(experiment, dataset, **rows.iloc[-1][same].to_dict())
+def groups(results: Results, experiment: str, dataset: str) -> list[Group]:
+    return pairing.groups(results.select(experiment, dataset), VARIES[experiment])
 
 
 def episode_note(rows: pd.DataFrame) -> str:
     row = rows.iloc[-1]
-    warning = " A demo is no verdict on the papers." if (rows["profile"] == "demo").any() else ""
-    return (
+    note = (
         f"Measured: percent right on {row['episodes']} {row['n_way']}-way episodes of the {row['split']} classes, "
-        f"{row['n_way'] * row['n_query']} queries each. Mean over seeds, with the 95% interval over episodes.{warning}"
+        f"{row['n_way'] * row['n_query']} queries each. Mean over seeds, with the 95% interval over episodes."
     )
+    return note + (" A demo is no verdict on the papers." if (rows["profile"] == "demo").any() else "")
+
+
+def _details(row: pd.Series) -> dict[str, Any]:
+    """How a row departs from its method as published."""
+    found = settings_of(row) | row[["variant", "layers"]].dropna().to_dict()
+    if "names" not in _uses(row):
+        found.pop("words", None)
+    return {name: found[name] for name, usual in USUAL.items() if found.get(name, "") not in ("", usual)}
+
+
+def _uses(row: pd.Series) -> list[str]:
+    """Older rows don't say what their method may use."""
+    head = HEADS.get(row["method"])
+    flags = {"queries": head.JOINT, "names": head.NAMES} if head else {}
+    return settings_of(row).get("uses", [what for what, used in flags.items() if used])
 
 
 def labelled(rows: pd.DataFrame) -> pd.DataFrame:
-    """Comparison rows in table order, with a `label` for the method and a `setup` for its features."""
-    details = [
-        [
-            text
-            for text, usual in ((variant, ("", "full")), (f"{layers} layers", ("<NA> layers", "3 layers")))
-            if text not in usual
-        ]
-        for variant, layers in zip(rows["variant"], rows["layers"], strict=True)
-    ]
-    rows = rows.assign(
-        label=[", ".join([method, *more]) for method, more in zip(rows["method"], details, strict=True)],
-        setup=rows["backbone"] + ", " + rows["image_size"].astype(str) + " px, " + rows["recipe"],
-        rank=rows["method"].map({method: rank for rank, method in enumerate(HEADS)}),
-    )
-    return rows.sort_values(["recipe", "backbone", "image_size", "rank"], kind="stable")
+    """Comparison rows with a `label`, ordered by what their methods may use."""
+    labels, uses = [], []
+    for _, row in rows.iterrows():
+        details = [f"{value} layers" if name == "layers" else str(value) for name, value in _details(row).items()]
+        labels.append(", ".join([row["method"], *details]))
+        uses.append(_uses(row))
+    rank = [2 * ("queries" in used) + ("names" in used) for used in uses]
+    may_use = [", ".join(USES[what] for what in used) for used in uses]
+    return rows.assign(label=labels, may_use=may_use, rank=rank).sort_values(["rank", "label"], kind="stable")
+
+
+def setups(results: Results, dataset: str) -> dict[str, pd.DataFrame]:
+    """The comparison's groups by their titles. Those that saw outside images come last."""
+    found = groups(results, "comparison", dataset)
+
+    def kind(group: Group) -> tuple[Any, ...]:
+        shared = group.shared
+        return shared["pretraining"] == "external", shared["recipe"], shared["backbone"], shared.get("image_size", 0)
+
+    titled = {}
+    for group in sorted(found, key=kind):
+        _, recipe, backbone, size = kind(group)
+        alike = [other for other in found if kind(other) == kind(group)]
+        transfer = group.shared["transfer"] and f"trained for {group.shared['transfer']}"
+        parts = [backbone, size and f"{size} px", f"{recipe} recipe", transfer]
+        parts.append(pairing.name_among(group, alike, known=["transfer"]))
+        titled[", ".join(filter(None, parts))] = labelled(group.rows)
+    return titled
+
+
+def _accuracies(results: Results, rows: pd.DataFrame, shots: list[int]) -> pd.DataFrame:
+    protocols = [protocol for protocol in PROTOCOLS if protocol in set(rows["protocol"])]
+    lines = []
+    for label, own in rows.groupby("label", sort=False):
+        line = {"method": label, "may use": own["may_use"].iloc[-1]}
+        seeds = set()
+        for count in shots:
+            for protocol in protocols:
+                cell = results.estimate(matching(own, n_shot=count, protocol=protocol))
+                line[f"{count}-shot {protocol}"] = f"{cell}" if cell else "not run"
+                seeds |= {len(cell.seeds)} if cell else set()
+        lines.append(line | {"seeds": " to ".join(map(str, sorted({min(seeds), max(seeds)})))})
+    cells = pd.DataFrame(lines)
+    return cells[["method", "may use", "seeds", *cells.columns[2:-1]]]
+
+
+def _set_aside(rows: pd.DataFrame, cell: list[str]) -> str:
+    older = identities(rows).nunique() - len(rows.drop_duplicates(cell))
+    return f" {older} earlier evaluations of these methods, with other options or code, are set aside." if older else ""
 
 
 def comparison(results: Results, dataset: str) -> list[Table]:
     """Tables 1 and 2: one table of measurements for each backbone and recipe, then the published figures."""
-    rows, quoted, title = (
-        results.select("comparison", dataset),
-        published(dataset),
-        NUMBERS.get(dataset, "") + dataset,
-    )
+    quoted, title = published(dataset), NUMBERS.get(dataset, "") + dataset
     found = []
-    for setup, block in labelled(rows).groupby("setup", sort=False) if len(rows) else []:
-        lines = []
-        for label, group in block.groupby("label", sort=False):
-            head = HEADS.get(group["method"].iloc[0])
-            uses = (
-                [what for what, used in (("other queries", head.JOINT), ("names", head.NAMES)) if used] if head else []
-            )
-            line = {"method": label, "may use": ", ".join(uses), "seeds": group["seed"].nunique()}
-            for shots in sorted(set(block["n_shot"])):
-                for protocol in (protocol for protocol in PROTOCOLS if protocol in set(block["protocol"])):
-                    cell = results.estimate(group[(group["n_shot"] == shots) & (group["protocol"] == protocol)])
-                    line[f"{shots}-shot {protocol}"] = f"{cell}" if cell else "not run"
-            lines.append(line)
-        cells = pd.DataFrame(lines)
-        for column in (f"{shots}-shot" for shots in sorted(set(rows["n_shot"]) - set(block["n_shot"]))):
-            cells[column] = "not run"
-        caption = f"{title}: {setup} recipe, pretraining {block['pretraining'].iloc[0]}."
-        found.append(Table(caption, cells, episode_note(block)))
-    if rows.empty and dataset in NUMBERS:
+    for setup, rows in setups(results, dataset).items():
+        pretraining, overlap = rows["pretraining"].iloc[0], settings_of(rows.iloc[0]).get("overlap", "no")
+        caption = f"{title}: {setup}, pretraining {pretraining}."
+        if pretraining == "external":
+            caption += " Not comparable with the paper: this backbone saw outside images."
+        note = episode_note(rows) + _set_aside(rows, ["label", "n_shot", "protocol"])
+        cells = _accuracies(results, rows, sorted(set(rows["n_shot"])))
+        found.append(Table(caption + OVERLAP.get(overlap, ""), cells, note))
+    if not found and dataset in NUMBERS:
         command = f"fslib prepare {dataset}, then fslib run 03 --profile laptop -p dataset {dataset} --out figures"
         found.append(Table(f"{title}: not run.", pd.DataFrame(), f"To measure it: {command}"))
     if found and len(quoted):
@@ -100,7 +146,9 @@ def search(results: Results, dataset: str) -> list[Table]:
     columns = ["backbone", "n_shot", "method", "options", "accuracy"]
     cells = pd.DataFrame({column: arrays[column] for column in columns})
     best = cells.index.isin(cells.groupby(columns[:3])["accuracy"].idxmax())
-    cells = cells.assign(accuracy=cells["accuracy"].map("{:.2f}".format), chosen=["yes" * int(flag) for flag in best])
+    edges = arrays.get("edge", [""] * len(cells))
+    verdicts = [f"yes, at the edge in {edge}" if edge else "yes" for edge in edges]
+    cells = cells.assign(accuracy=cells["accuracy"].map("{:.2f}".format), chosen=pd.Series(verdicts).where(best, ""))
     return [Table(f"{dataset}: the baselines' search.", cells, "Validation classes, balanced and unbalanced queries.")]
 
 
@@ -108,32 +156,36 @@ def _against(results: Results, rows: pd.DataFrame, column: str, values: list[Any
     """For each value of a column and each shot: its accuracy, and its paired difference from `base`."""
     cells = pd.DataFrame({column: values})
     for shots, block in rows.groupby("n_shot"):
-        groups = [block[block[column] == value] for value in values]
-        gains = [results.difference((1, group), (-1, block[block[column] == base])) for group in groups]
-        cells[f"{shots}-shot"] = [f"{results.estimate(group)}" if len(group) else "not run" for group in groups]
-        cells[f"{shots}-shot, minus {base}"] = [
-            f"{gain:+}" if gain and value != base else "" for gain, value in zip(gains, values, strict=True)
-        ]
+        accuracies, gains = [], []
+        for value in values:
+            own = block[block[column] == value]
+            gain = results.difference((1, own), (-1, block[block[column] == base]))
+            accuracies.append(f"{results.estimate(own) or 'not run'}")
+            gains.append(f"{gain.with_seeds():+}" if gain and value != base else "")
+        cells[f"{shots}-shot"], cells[f"{shots}-shot, minus {base}"] = accuracies, gains
     return cells
 
 
-def _subject(rows: pd.DataFrame) -> str:
-    row = rows.iloc[-1]
-    return f"{', '.join(row[['dataset', 'method', 'backbone', 'protocol']])} queries, seeds: {rows['seed'].nunique()}."
+def _sweep_table(title: str, group: Group, cells: pd.DataFrame) -> Table:
+    row, seeds = group.rows.iloc[-1], group.rows["seed"].nunique()
+    subject = [row["dataset"], row["method"], row["backbone"], f"{row['protocol']} queries", group.name]
+    note = episode_note(group.rows) + " The intervals of differences cover the seeds too."
+    return Table(f"{title}: {', '.join(filter(None, subject))}, seeds: {seeds}.", cells, note)
 
 
 def ablation(results: Results, dataset: str) -> list[Table]:
-    rows = latest_setup(results, "ablation", dataset)
-    if rows.empty:
-        return []
-    cells = _against(results, rows, "variant", list(VARIANTS), "image")
-    return [Table(f"Table 3. The semantic module: {_subject(rows)}", cells, episode_note(rows))]
+    return [
+        _sweep_table(
+            "Table 3. The semantic module", group, _against(results, group.rows, "variant", [*VARIANTS], "image")
+        )
+        for group in groups(results, "ablation", dataset)
+    ]
 
 
 def layers(results: Results, dataset: str) -> list[Table]:
-    rows = latest_setup(results, "layers", dataset)
-    if rows.empty:
-        return []
-    counts = sorted(set(rows["layers"]))
-    cells = _against(results, rows, "layers", counts, counts[0])
-    return [Table(f"The numbers of Figure 3: {_subject(rows)}", cells, episode_note(rows))]
+    found = []
+    for group in groups(results, "layers", dataset):
+        if counts := sorted(set(group.rows["layers"].dropna())):
+            cells = _against(results, group.rows.dropna(subset="layers"), "layers", counts, counts[0])
+            found.append(_sweep_table("The numbers of Figure 3", group, cells))
+    return found

@@ -1,5 +1,7 @@
-"""Stored rows, their pairing and their intervals."""
+"""Stored rows, their identities, their pairing and their intervals."""
 
-from fslib.results.table import Estimate, Results, Score, as_cell, check_demo_folder, file_name
+from fslib.results.estimates import Estimate
+from fslib.results.rows import Score
+from fslib.results.table import Results, as_cell, check_demo_folder, file_name
 
 __all__ = ["Estimate", "Results", "Score", "as_cell", "check_demo_folder", "file_name"]

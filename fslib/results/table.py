@@ -1,9 +1,8 @@
-"""Stored results: `results.csv`, each row's per-episode scores, and the arrays behind pictures."""
+"""A folder of results: `results.csv`, each row's per-episode scores, and the arrays behind pictures."""
 
 import json
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,51 +11,15 @@ import pandas as pd
 from filelock import FileLock
 
 from fslib.core import store
+from fslib.core.progress import notice
 from fslib.datasets.files import read_csv
-from fslib.errors import InputError
-from fslib.fewshot.evaluation import ci95
+from fslib.errors import InputError, unknown
+from fslib.results import npz, pairing
+from fslib.results.estimates import GAINED_OR_LOST, RIGHT_OR_WRONG, Estimate
+from fslib.results.rows import COLUMNS, FRACTIONAL, WHOLE, Score, identities, identity, latest, typed
 
-KEY = [
-    *("experiment", "dataset", "split", "image_size", "backbone", "pretraining", "recipe", "method", "variant"),
-    *("layers", "n_way", "n_shot", "n_query", "protocol", "n_labels"),
-]
-COLUMNS = [
-    *KEY,
-    *("seed", "episodes", "accuracy", "ci95", "train_seconds", "device", "profile", "commit", "settings"),
-    *("scores", "format"),
-]
-WHOLE = ["image_size", "layers", "n_way", "n_shot", "n_query", "n_labels", "seed", "episodes", "format"]
-FRACTIONAL = {"accuracy": 3, "ci95": 3, "train_seconds": 1}  # with the decimals that are kept
 FORMULA = r"(?='*[=+\-@\t\r])"  # how a cell starts that a spreadsheet would run
 DRAWN = (".png", ".pdf", ".md", ".tex")
-
-
-@dataclass(frozen=True, eq=False)
-class Score:
-    """One evaluation: its row of results.csv, and each episode's accuracy in percent."""
-
-    row: dict[str, Any]
-    scores: np.ndarray
-
-    def __repr__(self) -> str:
-        return f"{self.row['method']}: {self.row['accuracy']:.2f} ± {self.row['ci95']:.2f} ({self.row['protocol']})"
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A mean over seeds and episodes with its 95% interval over episodes, and the mean of each seed."""
-
-    mean: float
-    ci95: float
-    seeds: tuple[float, ...]
-
-    @classmethod
-    def of(cls, scores: np.ndarray) -> "Estimate":
-        """From (seeds, episodes)."""
-        return cls(float(scores.mean()), ci95(scores.mean(0)), tuple(scores.mean(1).tolist()))
-
-    def __format__(self, spec: str) -> str:
-        return f"{self.mean:{spec}.2f} ± {self.ci95:.2f}"
 
 
 def as_cell(text: str) -> str:
@@ -73,71 +36,77 @@ class Results:
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser()
-        self._cached: tuple[object, pd.DataFrame, dict[str, np.ndarray]] | None = None
+        self._cache: dict[str, tuple[object, Any]] = {}
 
-    def _read(self) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
-        path = self.folder / "results.csv"
-        if not path.exists():
-            return _typed(pd.DataFrame(columns=COLUMNS)), {}
-        stamp = (path.stat().st_mtime_ns, path.stat().st_ino)
-        if self._cached is None or self._cached[0] != stamp:
-            table = read_csv(path).replace(f"^'{FORMULA}", "", regex=True)
-            if missing := [column for column in COLUMNS if column not in table]:
-                raise InputError(f"{path} is no table of fslib results: it lacks {', '.join(missing)}.")
-            try:
-                table = _typed(table)
-            except (ValueError, TypeError) as error:
-                raise InputError(f"{path} has something else where a number belongs: {error}") from error
-            store.check_format(max(table["format"], default=0), path)
-            if not (self.folder / "scores.npz").exists():
-                raise InputError(f"{path} needs the scores.npz that was written with it.")
-            with np.load(self.folder / "scores.npz") as content:
-                self._cached = stamp, table, dict(content)
-        return self._cached[1:]
+    def _cached(self, name: str, read: Any) -> Any:
+        """A file's content, read again once the file has changed."""
+        path = self.folder / name
+        stamp = (path.stat().st_mtime_ns, path.stat().st_ino, path.stat().st_size) if path.exists() else None
+        if name not in self._cache or self._cache[name][0] != stamp:
+            self._cache[name] = stamp, read(path)
+        return self._cache[name][1]
 
     @property
     def table(self) -> pd.DataFrame:
         """Every row, oldest first."""
-        return self._read()[0].copy()
+        return self._cached("results.csv", _read_table).copy()
 
-    def add(self, experiment: str, scores: Iterable[Score]) -> None:
-        """Store rows. They replace all older rows, of any seed, that describe the same evaluation."""
-        rows, arrays = [], {}
-        for score in scores:
-            if score.row["profile"] == "demo":
-                check_demo_folder(self.folder)
-            array = score.scores.astype(np.float32)
-            arrays[id_ := f"s{store.digest(array.tobytes())}"] = array
-            stored = {"settings": json.dumps(score.row["settings"], sort_keys=True), "scores": id_}
-            rows.append(score.row | stored | {"experiment": experiment, "format": store.FORMAT})
-        new = _typed(pd.DataFrame(rows, columns=COLUMNS))
+    def _scores(self) -> dict[str, np.ndarray]:
+        """A damaged file is rebuilt from the store, if that has every row's scores."""
+        if (known := self._cached("scores.npz", npz.read)) is not None:
+            return known
+        if not (wanted := set(self._cached("results.csv", _read_table)["scores"])):
+            return {}
+        path, known = self.folder / "scores.npz", npz.from_store(wanted)
+        if len(known) < len(wanted):
+            raise InputError(f"{path} is damaged or missing. Restore it, or run the notebooks again to rebuild it.")
+        notice(f"{path} was damaged or missing, and is rebuilt from the store.")
+        npz.write(path, known)
+        return known
+
+    def add(self, experiment: str, scores: Iterable[Score]) -> pd.DataFrame:
+        """Store rows, and return them. A row replaces only one of this experiment with the same identity and seed."""
+        scores = [scores] if isinstance(scores, Score) else list(scores)
+        if any(score.row["profile"] == "demo" for score in scores):
+            check_demo_folder(self.folder)
+        new = typed(pd.DataFrame([_as_stored(experiment, score) for score in scores], columns=COLUMNS))
         self.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / "results.lock"):
-            old, known = self._read()
+            old = self.table
+            try:
+                known = self._scores()
+            except InputError:
+                notice(
+                    f"{self.folder / 'scores.npz'} is damaged or missing, and is rebuilt as rows are measured again."
+                )
+                known = npz.from_store(set(old["scores"]))
             for dataset in set(new["dataset"]):
                 self._drop_drawn(file_name(experiment, dataset), "claims")
             # The scores of both tables go first, so whichever table a crash leaves finds its own.
-            _save_arrays(self.folder / "scores.npz", {id_: known[id_] for id_ in old["scores"]} | arrays)
-            replaced = old[KEY].merge(new[KEY].drop_duplicates(), how="left", indicator=True)["_merge"] == "both"
-            table = pd.concat([old[~replaced.to_numpy()], new])
-            texts = table.columns.difference([*WHOLE, *FRACTIONAL])
-            table[texts] = table[texts].fillna("").map(as_cell)
-            with store.atomic(self.folder / "results.csv") as temporary:
-                table.to_csv(temporary, index=False, lineterminator="\n")
+            kept = {name: known[name] for name in old["scores"] if name in known}
+            added = {npz.name_of(score.scores): score.scores.astype(np.float32) for score in scores}
+            npz.write(self.folder / "scores.npz", kept | added)
+            table = pd.concat([old, new], ignore_index=True)
+            is_replaced = pd.DataFrame({"identity": identities(table), "seed": table["seed"]}).duplicated(keep="last")
+            _write_table(table[~is_replaced], self.folder / "results.csv")
+        return new
 
     def add_arrays(self, name: str, dataset: str, **arrays: Any) -> None:
         """Store the small arrays behind one picture."""
         self._drop_drawn(file_name(name, dataset))
         path = self.folder / "arrays" / f"{file_name(name, dataset)}.npz"
-        _save_arrays(path, arrays | {"format": store.FORMAT, "commit": store.commit()})
+        npz.write(path, arrays | {"format": store.FORMAT, "commit": store.commit()})
 
     def arrays(self, name: str, dataset: str) -> dict[str, np.ndarray] | None:
+        """What `add_arrays` stored, if anything."""
         path = self.folder / "arrays" / f"{file_name(name, dataset)}.npz"
         if not path.exists():
             return None
-        with np.load(path) as content:
-            store.check_format(int(content["format"]), path)
-            return dict(content)
+        content = npz.read(path)
+        if content is None or "format" not in content:
+            raise InputError(f"{path} is damaged. Delete it, and run the notebook that drew it again.")
+        store.check_format(int(content["format"]), path)
+        return content
 
     def _drop_drawn(self, *names: str) -> None:
         """A figure whose results are about to change must not outlive them."""
@@ -146,31 +115,64 @@ class Results:
                 (self.folder / f"{name}{suffix}").unlink(missing_ok=True)
 
     def select(self, experiment: str, dataset: str, **where: Any) -> pd.DataFrame:
-        """An experiment's rows that match. Of rows from different episodes, only the latest kind is kept."""
-        rows = self._read()[0]
-        rows = _matching(rows, {"experiment": experiment, "dataset": dataset})
-        if len(rows):
-            rows = _matching(rows, rows.iloc[-1][["split", "n_way", "n_query", "episodes"]].dropna().to_dict())
-        return _matching(rows, where)
+        """All of an experiment's rows that have these values in their columns."""
+        rows = matching(self.table, experiment=experiment, dataset=dataset, **where)
+        is_whole = rows["scores"].isin(self._scores())
+        if not is_whole.all():
+            notice(f"{self.folder / 'scores.npz'} lacks {(~is_whole).sum()} rows' scores. They are left out.")
+        return rows[is_whole]
 
     def scores(self, rows: pd.DataFrame) -> np.ndarray:
         """(seeds, episodes) for the latest evaluation among some rows."""
-        rows = _matching(rows, rows.iloc[-1][KEY].dropna().to_dict()).sort_values("seed")
-        known = self._read()[1]
-        return np.stack([known[id_] for id_ in rows["scores"]]).astype(np.float64)
+        known, names = self._scores(), list(latest(rows)["scores"])
+        if not known.keys() >= set(names):
+            raise InputError(f"{self.folder / 'scores.npz'} lacks the scores of these rows. Measure them again.")
+        return np.stack([known[name] for name in names]).astype(np.float64)
 
     def estimate(self, rows: pd.DataFrame) -> Estimate | None:
-        return Estimate.of(self.scores(rows)) if len(rows) else None
+        """The accuracy of the latest evaluation among some rows. None if there are no rows."""
+        if rows.empty:
+            return None
+        return Estimate.of(self.scores(rows), RIGHT_OR_WRONG if _is_by_image(rows) else ())
 
-    def difference(self, *terms: tuple[float, pd.DataFrame]) -> Estimate | None:
-        """A signed sum of evaluations, paired by episode and by seed. None if one is missing or can't be paired."""
+    def difference(self, *terms: tuple[float, pd.DataFrame], varies: Collection[str] | None = None) -> Estimate | None:
+        """A signed sum of evaluations, paired by episode and by seed. None if one is missing or can't be paired.
+
+        The terms may differ in the settings that `varies` names, or by default in one subject, such as the method.
+        """
         if any(rows.empty for _, rows in terms):
             return None
-        arrays = [sign * self.scores(rows) for sign, rows in terms]
-        if len({array.shape[1] for array in arrays}) > 1:
+        varies = [varies] if isinstance(varies, str) else varies
+        if names := pairing.obstacles([(sign, identity(rows.iloc[-1])) for sign, rows in terms], varies):
+            notice(f"These rows are not paired, since they differ in {', '.join(names)}.")
             return None
-        seeds = min((len(array) for array in arrays if len(array) > 1), default=1)
-        return Estimate.of(np.sum(np.broadcast_arrays(*(array[:seeds] for array in arrays)), 0))
+        return paired([(sign, latest(rows), self.scores(rows)) for sign, rows in terms])
+
+
+def paired(terms: list[tuple[float, pd.DataFrame, np.ndarray]]) -> Estimate:
+    """From each term's sign, rows and scores. Seeds pair by number, and a few-shot row with one seed serves all."""
+    by_image = _is_by_image(terms[0][1])  # there a seed draws the labels, so only equal seeds compare
+    seeded = [set(rows["seed"]) for _, rows, _ in terms if len(rows) > 1 or by_image]
+    common = set.intersection(*seeded) if seeded else set()
+    fewest = min(map(len, seeded), default=1)
+    total = np.zeros(1)
+    for sign, rows, scores in terms:
+        is_common = rows["seed"].isin(common).to_numpy(bool)
+        total = total + sign * (scores[is_common] if common and len(rows) > 1 else scores[:fewest])
+    return Estimate.of(total, GAINED_OR_LOST if by_image else ())
+
+
+def _is_by_image(rows: pd.DataFrame) -> bool:
+    return not pd.isna(rows["n_labels"].iloc[-1])
+
+
+def matching(rows: pd.DataFrame, **where: Any) -> pd.DataFrame:
+    keep = np.ones(len(rows), bool)
+    for column, value in where.items():
+        if column not in rows:
+            raise unknown("column", column, rows.columns)
+        keep &= (rows[column] == value).fillna(False).to_numpy(bool)
+    return rows[keep]
 
 
 def check_demo_folder(folder: Path) -> None:
@@ -178,19 +180,42 @@ def check_demo_folder(folder: Path) -> None:
         raise InputError("figures/ holds the measured results, so a demo never writes there. Name another folder.")
 
 
-def _save_arrays(path: Path, arrays: dict[str, Any]) -> None:
-    with store.atomic(path) as temporary, temporary.open("wb") as file:
-        np.savez_compressed(file, **dict(sorted(arrays.items())))
+def _as_stored(experiment: str, score: Score) -> dict[str, Any]:
+    stored = {"settings": json.dumps(score.row["settings"], sort_keys=True), "scores": npz.name_of(score.scores)}
+    return score.row | stored | {"experiment": experiment, "format": store.FORMAT}
 
 
-def _matching(rows: pd.DataFrame, where: dict[str, Any]) -> pd.DataFrame:
-    keep = np.ones(len(rows), bool)
-    for column, value in where.items():
-        keep &= (rows[column] == value).fillna(False).to_numpy(bool)
-    return rows[keep]
+def _read_table(path: Path) -> pd.DataFrame:
+    if not path.exists():
+        return typed(pd.DataFrame(columns=COLUMNS))
+    table = read_csv(path).replace(f"^'{FORMULA}", "", regex=True)
+    if missing := [column for column in COLUMNS if column not in table]:
+        raise InputError(f"{path} is no table of fslib results: it lacks {', '.join(missing)}.")
+    try:
+        table = typed(table).reset_index(drop=True)
+        identities(table)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged: a row has something else where a number or settings belong.") from error
+    if table["format"].isna().any():
+        raise InputError(f"{path} is damaged: a row is cut short. Delete that row.")
+    store.check_format(max(table["format"], default=0), path)
+    return table
 
 
-def _typed(table: pd.DataFrame) -> pd.DataFrame:
-    numbers = {column: pd.to_numeric(table[column].replace("", None)) for column in (*WHOLE, *FRACTIONAL)}
-    table = table.drop(columns=list(numbers)).astype(object).fillna("").assign(**numbers)[list(table.columns)]
-    return table.astype(dict.fromkeys(WHOLE, "Int64") | dict.fromkeys(FRACTIONAL, "float64")).round(FRACTIONAL)
+def _write_table(table: pd.DataFrame, path: Path) -> None:
+    texts = table.columns.difference([*WHOLE, *FRACTIONAL])
+    cells = table.assign(**{column: table[column].fillna("").map(as_cell) for column in texts})
+    with store.atomic(path) as temporary:
+        cells.to_csv(temporary, index=False, lineterminator="\n")
+
+
+class Excerpt(Results):
+    """Some rows of a folder, read as if there were no others: for an answer about one run alone."""
+
+    def __init__(self, results: Results, rows: pd.DataFrame) -> None:
+        super().__init__(results.folder)
+        self._rows = rows.reset_index(drop=True)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return self._rows.copy()

@@ -1,42 +1,62 @@
-"""The settings of a semi-supervised experiment."""
+"""The settings of a semi-supervised experiment. Each is declared here and nowhere else."""
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
-from fslib.fewshot.config import Common, Listed, Text
+from fslib.core.config import Common, Listed, Text, setting
 
 Method = Literal["cnn", "gcn", "no-edges", "scuttle", "pseudo-label", "scuttle+"]
 Shift = Literal["normalised", "adjacency", "laplacian"]
+Network = Literal["cnn3", "resnet18", "densenet121", "wide_resnet50_2"]
 DEEP_TAPS = {"resnet18": 17, "densenet121": 120, "wide_resnet50_2": 49}  # the last hidden layer of each
+_GCN = ("unlabelled_batch", "tap", "k", "shift", "gcn_layers")
+READS = {  # the optional settings of each method
+    "cnn": (),
+    "gcn": _GCN,
+    "no-edges": _GCN,
+    "scuttle": _GCN,
+    "pseudo-label": ("unlabelled_batch", "kept"),
+    "scuttle+": ("unlabelled_batch", "kept", "tap", "graph"),
+}
 
 
 class Settings(Common):
-    """docs/reference.md explains each field. The defaults here are the `paper` profile's."""
+    """One semi-supervised experiment. The defaults here are the `paper` profile's."""
 
-    dataset: Text = Field("cifar10", min_length=1)
-    unlabelled: Text | None = None
-    n_labels: PositiveInt = 1000
-    label_counts: Annotated[tuple[PositiveInt, ...], Listed] = (250, 4000)
-    image_size: int = Field(32, ge=16, le=512)
+    # The images and the count of their labels enter an identity as the pool has them.
+    dataset: Text = setting("cifar10", "a prepared set's name, or a folder", None, min_length=1)
+    unlabelled: Text | None = setting(None, "a folder of images to learn from and to label", None)
+    n_labels: int = setting(1000, "images that keep their label", None, ge=1)
+    label_counts: Annotated[tuple[PositiveInt, ...], Listed] = setting((250, 4000), "other counts, with one seed", None)
+    image_size: int = setting(32, "pixels a side", "network", ge=16, le=512)
+
     # the model
-    method: Method = "scuttle"
-    cnn: Literal["cnn3", "resnet18", "densenet121", "wide_resnet50_2"] = "cnn3"
-    width: int = Field(32, ge=4, le=256)
-    tap: PositiveInt = 3
-    k: PositiveInt = 5
-    shift: Shift = "normalised"
-    gcn_layers: int = Field(1, ge=1, le=16)
+    method: Method = setting("scuttle", "cnn, gcn, no-edges, scuttle, pseudo-label or scuttle+", "network")
+    cnn: Network = setting("cnn3", "cnn3, resnet18, densenet121 or wide_resnet50_2", "network")
+    width: int = setting(32, "filters in the first block of cnn3", "network", True, ge=4, le=256)
+    stem: Literal["small", "imagenet"] = setting(
+        "small", "how a deeper CNN starts: small keeps the detail of images up to 64 pixels", "network", True
+    )
+    tap: int = setting(3, "the hidden layer under the graph; by default the last", "network", True, ge=1)
+    k: int = setting(5, "neighbours of an image", "network", True, ge=1)
+    shift: Shift = setting("normalised", "the GCN's operator: normalised, adjacency or laplacian", "network", True)
+    gcn_layers: int = setting(1, "the GCN's depth", "network", True, ge=1, le=16)
+    graph: Literal["pool", "sample"] = setting(
+        "sample", "the images in the graph of scuttle+: all, or 4,000 at a time", "network", True
+    )
+
     # its training and evaluation
-    steps: PositiveInt = 20_000
-    long_steps: int = Field(100_000, ge=0)
-    labelled_batch: int = Field(48, ge=2, le=4096)
-    unlabelled_batch: int = Field(80, ge=1, le=4096)
-    augmentation: Literal["weak", "strong"] = "strong"
-    mirror: bool = True
-    kept: float = Field(0.9, ge=0.01, le=1)
-    test_batch: int = Field(125, ge=1, le=8192)
-    sweeps: bool = True
+    steps: int = setting(20_000, "of training", "network", ge=1)
+    long_steps: int = setting(100_000, "of the longer runs, or 0 for none", None, ge=0)
+    labelled_batch: int = setting(48, "labelled images a step", "network", ge=2, le=4096)
+    unlabelled_batch: int = setting(80, "other images a step", "network", True, ge=1, le=4096)
+    augmentation: Literal["none", "weak", "strong"] = setting("strong", "weak only shifts and flips", "network")
+    mirror: bool = setting(True, "whether images may be flipped; off on svhn", "network")
+    optimiser: Literal["auto", "adam"] = setting("auto", "adam is plain Adam at a constant 0.001", "network")
+    kept: float = setting(0.9, "the share of guessed labels trained on by the end", "network", True, ge=0.01, le=1)
+    test_batch: int = setting(125, "images that share a graph in evaluation", "scores", ge=1, le=8192)
+    sweeps: bool = setting(True, "whether notebook 06 runs its controls and sweeps", None)
 
     PROFILES: ClassVar[dict[str, dict[str, Any]]] = {
         "demo": {"dataset": "fashion-mnist-sample", "n_labels": 100, "label_counts": [30], "seeds": 1}
@@ -47,6 +67,8 @@ class Settings(Common):
 
     def _implied(self) -> dict[str, Any]:
         implied: dict[str, Any] = {"tap": DEEP_TAPS.get(self.cnn, 3), "mirror": self.dataset != "svhn"}
+        if self.image_size > 64:
+            implied["stem"] = "imagenet"
         if self.dataset.startswith("fashion-mnist"):
             implied["image_size"] = 28
         if self.dataset == "cifar100":

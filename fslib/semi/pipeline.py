@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from safetensors.torch import load_file
 
-from fslib.core import hardware, store
-from fslib.core.training import fit, seeded
+from fslib.core import config, hardware, store, weights
+from fslib.core.training import OnPoint, fit, seeded
 from fslib.errors import InputError, unknown
-from fslib.fewshot import stages
-from fslib.fewshot.evaluation import ci95
 from fslib.models.scuttle import Scuttle
 from fslib.results import Score
 from fslib.semi import pool, recipe
-from fslib.semi.config import Settings, settings
+from fslib.semi.config import READS, Settings, settings
 
+REVISION = 1  # goes up when training's behaviour changes, so that older results are not reused
+NETWORK = "network.safetensors"
 PROTOCOLS = ("shuffled", "sorted")
 
 
@@ -32,27 +31,38 @@ class Model:
     seconds: float
 
 
-def _shaping(s: Settings) -> dict[str, Any]:
-    """The settings that shape this method's network, so that no other one makes it train again."""
-    names = ["method", "cnn", "width", "image_size", "steps", "labelled_batch", "augmentation", "mirror", "precision"]
-    names += ["unlabelled_batch"] * (s.method != "cnn") + ["kept"] * (s.method in recipe.SELF_TAUGHT)
-    names += ["tap", "k", "shift", "gcn_layers"] * (s.method in recipe.WITH_GCN) + ["tap"] * (s.method == "scuttle+")
-    return s.pick("seed", *names)
+def identity(s: Settings, data: pool.Pool, *later: str) -> dict[str, Any]:
+    """All that could change the trained network, and with `later="scores"` its accuracy."""
+    read = [*READS[s.method], "width" if s.cnn == "cnn3" else "stem"]
+    facts = {"revisions": {"scuttle": REVISION}, "data": data.digest, "n_labels": len(data.labelled)}
+    return config.affecting(s, ["network", "head", *later], read) | facts
 
 
-def train(s: Settings, hold_out: bool = True) -> Model:
-    """The model for these settings, from the store if it is there. Without `hold_out`, no image is kept back."""
+def _former_key(s: Settings, data: pool.Pool, hold_out: bool) -> list[Any] | None:
+    """The key that this network had in the first stores, if they could hold it."""
+    now, since = identity(s, data), {"optimiser": "auto", "stem": "imagenet", "graph": "sample"}
+    if any(now.get(name, value) != value for name, value in since.items()):
+        return None
+    names = [name for name in now if name not in (*since, "n_labels")]
+    return [REVISION, data.digest, len(data.labelled), hold_out, s.pick("width", *names)]
+
+
+def train(s: Settings, hold_out: bool = True, *, on_progress: OnPoint | None = None) -> Model:
+    """The model for these settings, from the store if it is there. Without `hold_out`, no image is kept back.
+
+    `on_progress` gets each point of the history as it is made.
+    """
     device, data = hardware.choose(s.device), pool.load(s, hold_out)
     with seeded(s.seed):
         network = recipe.new_network(s, len(data.classes)).to(device)
 
     def build(work: Path) -> dict[str, Any]:
-        facts = fit(recipe.plan(s, data, network), work)
-        return facts | {"weights": stages.write_tensors(network.state_dict(), work, "network")}
+        facts = fit(recipe.plan(s, data, network), work, on_progress)
+        return facts | {"weights": weights.write(network.state_dict(), work / NETWORK)}
 
-    key = [stages.REVISIONS["scuttle"], data.digest, len(data.labelled), hold_out, _shaping(s)]
-    folder = store.stage("networks", f"{s.method}-{s.cnn}-{data.name}", key, build, s.retrain)
-    network.load_state_dict(load_file(folder / "network.safetensors"))
+    label, former = f"{s.method}-{s.cnn}-{data.name}", _former_key(s, data, hold_out)
+    folder = store.stage("networks", label, identity(s, data), build, config.retraining(s), [NETWORK], former)
+    network.load_state_dict(weights.read(folder / NETWORK))
     facts = store.record(folder)
     return Model(s, data, network.eval(), pd.DataFrame(facts["history"]), facts["seconds"])
 
@@ -79,29 +89,29 @@ def evaluate(model: Model, protocol: str = "shuffled", split: str | None = None)
     right = probabilities(model, rows).argmax(1) == data.labels[rows]
     scores = 100.0 * right[rows.argsort()]  # in one order, so that differences pair by image
 
-    shaping, usual = _shaping(s), settings(s.profile, dataset=s.dataset, cnn=s.cnn)
-    changed = [name for name in ("tap", "k", "shift") if name in shaping and shaping[name] != getattr(usual, name)]
-    row = s.pick("split", "image_size", "method", "seed", "profile") | {
+    found, usual = identity(s, data, "scores"), settings(s.profile, dataset=s.dataset, cnn=s.cnn)
+    changed = [name for name in ("tap", "k", "shift") if name in found and found[name] != getattr(usual, name)]
+    description = {
         "dataset": data.name,
         "backbone": s.cnn,
         "pretraining": "none",
-        "variant": ", ".join(f"{name}={shaping[name]}" for name in changed),
-        "layers": shaping.get("gcn_layers", 0),
+        "variant": ", ".join(f"{name}={found[name]}" for name in changed),
+        "layers": found.get("gcn_layers", 0),
         "protocol": protocol,
-        "n_labels": len(data.labelled),
-        "episodes": len(scores),
-        "accuracy": float(scores.mean()),
-        "ci95": ci95(scores),
         "train_seconds": model.seconds,
         "device": hardware.describe(next(model.network.parameters()).device),
+        "profile": s.profile,
         "commit": store.commit(),
     }
-    others = shaping | s.pick("test_batch") | {"data": data.digest}
-    return Score(row | {"settings": {name: others[name] for name in others if name not in row}}, scores)
+    return Score.of(found | description, scores)
 
 
 def measure(s: Settings, protocols: Iterable[str] = ("shuffled",)) -> list[Score]:
     """Train and evaluate with `s.seeds` seeds, each of which draws its own labels."""
+    protocols = [protocols] if isinstance(protocols, str) else list(protocols)
+    for protocol in protocols:
+        if protocol not in PROTOCOLS:
+            raise unknown("protocol", str(protocol), PROTOCOLS)
     models = [train(s.but(seed=s.seed + offset)) for offset in range(s.seeds)]
     return [evaluate(model, protocol) for protocol in protocols for model in models]
 

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fslib.core import augment, hardware
-from fslib.core.training import Plan, adam, convolution_optimisers, warm_then_fall
-from fslib.fewshot.recipes import Objective
+from fslib.core.optimisers import adam, convolution_optimisers, warm_then_fall
+from fslib.core.training import Objective, Plan
 from fslib.models.scuttle import GCN, Scuttle, propagate
 from fslib.models.tapped import Tapped
 from fslib.semi.config import Settings

@@ -15,9 +15,12 @@ from torch import nn
 import fslib
 from fslib import cli
 from fslib.core import store, training
-from fslib.fewshot.recipes import Objective
+from fslib.core.training import Objective
+from fslib.fewshot import stages
 
-EAGER = "import sys, fslib.cli; fslib.core.training.CHECKPOINT_SECONDS = 0; sys.exit(fslib.cli.main())"
+EAGER = (
+    "import sys, fslib.cli, fslib.core.training; fslib.core.training.CHECKPOINT_SECONDS = 0; sys.exit(fslib.cli.main())"
+)
 
 
 def weights(home):
@@ -51,9 +54,9 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch, home, f
     (checkpoint,) = home.glob("networks/*.partial/checkpoint.pt")
     saved = torch.load(checkpoint)
 
-    steps, review = [], training._review
+    steps, review = [], training._add_point
     monkeypatch.setattr(
-        training, "_review", lambda plan, state, loss: steps.append(state["step"]) or review(plan, state, loss)
+        training, "_add_point", lambda plan, state, loss: steps.append(state.step) or review(plan, state, loss)
     )
     resumed = fresh(monkeypatch, home, flags(**changes))
     assert steps[0] > saved["step"] and not list(home.rglob("checkpoint*"))
@@ -114,7 +117,7 @@ def test_early_stopping_ends_on_the_best_weights():
 
 def test_the_paper_recipe_cuts_its_rate_tenfold(tiny, monkeypatch):
     plans = []
-    monkeypatch.setattr(fslib.fewshot.stages, "fit", lambda plan, work: plans.append(plan) or training.fit(plan, work))
+    monkeypatch.setattr(stages, "fit", lambda plan, *more: plans.append(plan) or training.fit(plan, *more))
     fslib.train(tiny.but(recipe="paper", decay_episodes=15_000, episode_batch=2))
     rates = [plans[0].optimisers[0].defaults["lr"] * plans[0].rate(step) for step in (0, 7499, 7500, 22_500)]
     assert rates == pytest.approx([1e-3, 1e-3, 1e-4, 1e-6])

@@ -1,23 +1,12 @@
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 
 import fslib
-from fslib.core import store, training
+from fslib.core import store
 from fslib.datasets.classes import benchmarks
-from fslib.fewshot import stages
 from fslib.fewshot.evaluation import class_scores
-from fslib.models.head import scalar
-
-
-@pytest.fixture
-def fits(monkeypatch):
-    """The labels of the trainings that have run."""
-    labels = []
-    monkeypatch.setattr(stages, "fit", lambda plan, work: labels.append(plan.label) or training.fit(plan, work))
-    return labels
 
 
 @pytest.mark.parametrize(
@@ -61,30 +50,12 @@ def test_test_images_have_no_say_in_training(tiny, tmp_path, write_classes, reci
     torch.testing.assert_close(other.head.state_dict(), model.head.state_dict(), atol=0, rtol=0)
 
 
-def test_only_what_a_change_touches_is_trained_again(tiny, fits, monkeypatch):
+def test_only_what_a_change_touches_is_trained_again(tiny, fits):
     first = fslib.measure(tiny)
     assert fslib.measure(tiny.but(out="elsewhere"))[0].row == first[0].row
     assert fits == ["pretraining conv4", "training hybrid"]
     fslib.measure(tiny.but(layers=1, seeds=2))
     assert fits[2:] == ["training hybrid"] * 2
-    monkeypatch.setattr(store, "STARTED", store.time.time())
-    fslib.measure(tiny.but(retrain=True)), fslib.measure(tiny.but(retrain=True))
-    assert fits[4:] == ["pretraining conv4", "training hybrid"]
-
-
-def test_a_head_from_a_cell_is_never_cached(tiny, fits, home):
-    class Mine(fslib.Head):
-        def __init__(self, blueprint):
-            super().__init__(blueprint)
-            self.scale = scalar(1)
-
-        def forward(self, task):
-            return self.scale * task.query @ task.class_means(task.support).mT
-
-    scores = [fslib.evaluate(fslib.train(tiny, Mine)) for _ in range(2)]
-    assert len(fits) == 3 and not (home / "heads").exists()
-    assert scores[0].row["method"] == "Mine"
-    assert np.array_equal(scores[0].scores, fslib.evaluate(fslib.train(tiny.but(method="prototype"))).scores)
 
 
 def test_wrong_names_gives_every_class_anothers_name(tiny):
@@ -96,7 +67,9 @@ def test_wrong_names_gives_every_class_anothers_name(tiny):
 def test_search_looks_at_validation_classes_alone(tiny, home):
     best, tried = fslib.search(tiny.but(method="matching", n_shot=3), {"scale": [-10, 10]})
     assert best.options == {"scale": 10} and tried["accuracy"][0] < tried["accuracy"][1]
-    assert {store.record(folder)["key"][-2] for folder in (home / "scores").iterdir() if folder.is_dir()} == {"val"}
+    assert {store.record(folder)["key"][0]["split"] for folder in (home / "scores").iterdir() if folder.is_dir()} == {
+        "val"
+    }
 
 
 @pytest.mark.parametrize(

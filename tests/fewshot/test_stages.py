@@ -1,4 +1,4 @@
-"""Golden values. If one moves, raise that stage's number in REVISIONS and store the new value here.
+"""Golden values. If one moves, raise the revision of that stage, head or backbone, and store the new value here.
 
 Otherwise users' stores would go on serving what the old code made.
 """
@@ -12,9 +12,10 @@ import torch
 import fslib
 from fslib import semi
 from fslib.fewshot import stages
-from fslib.fewshot.pipeline import EVALUATION_SEED
-from fslib.models import HEADS
+from fslib.fewshot.evaluation import EVALUATION_SEED
+from fslib.fewshot.experiment import REVISIONS, resolve
 from fslib.models.head import unit
+from fslib.semi.pipeline import REVISION
 
 GOLDEN = {
     ("network", 2): [3.9214, 3.9811, 4.2725, 2.2981],
@@ -41,9 +42,9 @@ def head(tiny):
     model, found = fslib.train(tiny), []
     view = replace(model.features, vectors=unit(torch.randn(128, 8, generator=torch.Generator().manual_seed(0))))
     task = view.task(model.data.samplers["test"].draw(0, range(4), 5, 2, 3))
-    for method in HEADS:
-        module = stages.new_head(s := tiny.but(method=method, head_steps=1), model.data, view)
-        stages.finish_head(s, model.data, module, view, None)
+    for method in ("prototype", "matching", "gnn", "am3", "tpn", "alpha-tim", "hybrid", "hybrid+"):
+        experiment = resolve(tiny.but(method=method, head_steps=1))
+        stages.finish_head(experiment, module := experiment.new_head(view.vectors), view)
         found.append(module(task).std().item())
     return found
 
@@ -61,4 +62,6 @@ def scuttle(tiny):
 
 @pytest.mark.parametrize("stage", [network, features, head, scores, scuttle])
 def test_a_stage_behaves_as_its_revision_did(tiny, stage):
-    assert stage(tiny) == pytest.approx(GOLDEN[stage.__name__, stages.REVISIONS[stage.__name__]], rel=2e-3)
+    assert stage(tiny) == pytest.approx(
+        GOLDEN[stage.__name__, (REVISIONS | {"scuttle": REVISION})[stage.__name__]], rel=2e-3
+    )

@@ -8,11 +8,12 @@ import pytest
 import torch
 from torch import nn
 
-from fslib.models.backbones import FoldedStart, conv4, resnet12
+from fslib.models.backbones import BACKBONES
 from fslib.models.encoder import channel_distances
 from fslib.models.head import Blueprint, Task, unit
-from fslib.models.hybrid import Hybrid, balanced_bce
-from fslib.models.hybrid_plus import Imagination
+from fslib.models.heads.hybrid import Hybrid, balanced_bce
+from fslib.models.heads.hybrid_plus import NamePrior
+from fslib.models.kernels import FoldedStart
 from fslib.models.propagation import Layer, initial_edges
 from fslib.models.semantics import Semantics
 
@@ -126,15 +127,18 @@ def test_eq_1_to_16_together(variant):
 
 def test_the_backbones_have_the_stated_shapes():
     images = torch.zeros(2, 3, 84, 84)
-    assert conv4(64, 1)(images).shape == (2, 64, 21, 21)
-    assert resnet12(8, 1)(images).shape == (2, 64, 6, 6)
-    assert sum(isinstance(m, nn.Conv2d) and m.kernel_size == (3, 3) for m in resnet12(8, 1).modules()) == 12
+    assert BACKBONES["conv4"].network(64, 1)(images).shape == (2, 64, 21, 21)
+    assert BACKBONES["resnet12"].network(8, 1)(images).shape == (2, 64, 6, 6)
+    assert (
+        sum(isinstance(m, nn.Conv2d) and m.kernel_size == (3, 3) for m in BACKBONES["resnet12"].network(8, 1).modules())
+        == 12
+    )
 
 
 def test_the_folded_first_block_is_plain_batch_norm(monkeypatch):
     monkeypatch.setattr(FoldedStart, "PIXELS_A_CHUNK", 300)
     torch.manual_seed(0)
-    folded, images = conv4(8, 1), torch.randn(5, 3, 12, 12) + 1
+    folded, images = BACKBONES["conv4"].network(8, 1), torch.randn(5, 3, 12, 12) + 1
     nn.init.normal_(folded[1].weight)  # some gains are negative, which turns a maximum into a minimum
     plain, found = nn.Sequential(*deepcopy(folded)), []
     for network in (folded, plain):
@@ -152,6 +156,6 @@ def test_channel_distances_are_double_centred_distances():
 def test_a_training_class_is_imagined_from_the_others_alone():
     torch.manual_seed(0)
     words, centres = unit(torch.randn(7, 4)), torch.randn(7, 3)
-    left_out = Imagination(Blueprint(words, centres)).train()(words[None, :1])
-    never_seen = Imagination(Blueprint(words[1:], centres[1:])).eval()(words[None, :1])
+    left_out = NamePrior(Blueprint(words, centres)).train()(words[None, :1])
+    never_seen = NamePrior(Blueprint(words[1:], centres[1:])).eval()(words[None, :1])
     torch.testing.assert_close(left_out, never_seen)

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from fslib import InputError
-from fslib.models import HEADS
 from fslib.models.head import Blueprint, Task, unit
+from fslib.models.heads import HEADS
 
 
 @pytest.fixture(params=HEADS)

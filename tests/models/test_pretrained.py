@@ -8,7 +8,8 @@ import transformers
 
 from fslib import InputError
 from fslib.core.augment import resize
-from fslib.models.pretrained import Pretrained, is_hub_id
+from fslib.models.hub import is_hub_id
+from fslib.models.pretrained import Pretrained
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 VIT = SMALL | {"image_size": 32, "patch_size": 8}

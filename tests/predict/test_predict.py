@@ -110,8 +110,8 @@ def test_awkward_names_stay_text(folders, tmp_path, monkeypatch):
 )
 def test_a_finished_run_is_a_model(tiny, tmp_path, changes):
     model = fslib.train(tiny.but(**changes))
-    checkpoint.export(model.folder, tmp_path / "run" / checkpoint.FILE)
-    for name in (model.folder, model.folder.name, tmp_path / "run", tmp_path / "run" / checkpoint.FILE):
+    model.save(tmp_path / "run" / "model.safetensors")
+    for name in (model.folder, model.folder.name, tmp_path / "run", tmp_path / "run" / "model.safetensors"):
         loaded = checkpoint.load(name)
         torch.testing.assert_close(loaded.head.state_dict(), model.head.state_dict())
         vectors = features.extract(loaded.settings, loaded.encoder, model.data.images)

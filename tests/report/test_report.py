@@ -4,29 +4,72 @@ import pytest
 from nbconvert.filters import markdown2html
 
 from fslib import InputError, Results, report
-from fslib.report import claims
+from fslib.report import claims, tables
 from fslib.report.markup import Table
+from fslib.report.verdicts import HOLDS, NOT_RUN, NOT_SEEN, OPEN, QUOTED
 from fslib.results import Estimate
 
 
 @pytest.mark.parametrize(
     ("mean", "ci95", "seeds", "expected", "verdict"),
     [
-        (2, 1, (1, 2, 3), "above", claims.HOLDS),
-        (2, 1, (-1, 3, 4), "above", claims.OPEN),
-        (0.5, 1, (1, 1, 1), "above", claims.OPEN),
-        (-2, 1, (-2,), "above", claims.NOT_SEEN),
-        (-2, 1, (-2,), "below", claims.HOLDS),
-        (0.2, 0.2, (0.2,), "flat", claims.HOLDS),
-        (0.4, 0.2, (0.4,), "flat", claims.OPEN),
-        (-0.8, 0.2, (-0.8,), "flat", claims.NOT_SEEN),
+        (2, 1, (1.9, 2, 2.1), "above", HOLDS),
+        (2, 1, (1, 2, 3), "above", OPEN),  # the seeds alone give ±2.5
+        (0.5, 1, (0.5, 0.5, 0.5), "above", OPEN),
+        (-2, 1, (-2, -2), "above", NOT_SEEN),
+        (-2, 1, (-2, -2), "below", HOLDS),
+        (1.9, 0.1, (1.9,), "above", OPEN),
+        (2.1, 0.1, (2.1,), "above", HOLDS),
+        (0.2, 0.2, (0.2, 0.2), "flat", HOLDS),
+        (0.2, 0.2, (0.2,), "flat", OPEN),
+        (0.4, 0.2, (0.4, 0.4), "flat", OPEN),
+        (-0.8, 0.2, (-0.8, -0.8), "flat", NOT_SEEN),
     ],
 )
 def test_the_rule_for_verdicts(mean, ci95, seeds, expected, verdict):
-    assert claims.verdict(Estimate(mean, ci95, seeds), expected) == verdict
+    assert report.verdict(Estimate(mean, ci95, seeds), expected) == verdict
 
 
-def test_verdicts_follow_the_rows_and_ignore_our_extensions(tmp_path, score):
+@pytest.fixture
+def twice(score):
+    """An evaluation with two seeds that agree."""
+    return lambda scores, **changes: [score(scores, seed=seed, **changes) for seed in (0, 1)]
+
+
+def test_a_row_of_another_protocol_changes_no_verdict(tmp_path, twice):
+    results, base = Results(tmp_path), np.array([40.0, 60, 50, 45])
+    results.add(
+        "comparison", twice(base + 2, settings={"epochs": 2}) + twice(base, method="tpn", settings={"epochs": 2})
+    )
+    results.add("comparison", twice(base + 17, settings={"epochs": 8}))
+    (part,) = (
+        part
+        for part in claims.parts(results, "mini-imagenet")
+        if part.comparison == "hybrid - tpn, 1-shot" and part.claim == "a"
+    )
+    assert part.difference.mean == 2
+    first, second, _ = tables.comparison(results, "mini-imagenet")
+    assert "epochs=2" in first.caption and list(first.cells["method"]) == ["tpn", "hybrid"]
+    assert "epochs=8" in second.caption and list(second.cells["method"]) == ["hybrid"]
+
+
+def test_a_curve_is_of_one_model(tmp_path, twice):
+    results, base = Results(tmp_path), np.array([40.0, 60])
+    for count in range(6):
+        results.add("layers", twice(base + count, layers=count, settings={"width": 64}))
+    for count in range(3):
+        results.add("layers", twice(base + 30 + 2 * count, layers=count, settings={"width": 16}))
+    found = [part.difference.mean for part in claims.parts(results, "mini-imagenet") if part.claim == "e"]
+    assert found == [1, 1, 1, 2]
+    assert [(len(table.cells), "width=16" in table.caption) for table in tables.layers(results, "mini-imagenet")] == [
+        (6, False),
+        (3, True),
+    ]
+    curves = [axes.lines[0].get_ydata().tolist() for axes in report.plots.layers(results, "mini-imagenet").axes]
+    assert curves == [[50, 51, 52, 53, 54, 55], [80, 82, 84]]
+
+
+def test_verdicts_follow_the_rows_and_ignore_our_extensions(tmp_path, twice):
     results, base = Results(tmp_path), np.array([40.0, 60, 50, 45])
     gains = {
         ("image", 1): 0,
@@ -36,38 +79,41 @@ def test_verdicts_follow_the_rows_and_ignore_our_extensions(tmp_path, score):
         ("full", 5): 19,
         ("wrong-names", 5): 18,
     }
-    results.add("ablation", [score(base + gain, variant=name, n_shot=k) for (name, k), gain in gains.items()])
-    results.add("layers", [score(base + gain, layers=count) for count, gain in enumerate([0, 1, 2, 3, 3.1, 2.9])])
-    results.add("comparison", [score(base), score(base + 1, method="tpn"), score(base + 9, method="hybrid+")])
+    for (name, shots), gain in gains.items():
+        results.add("ablation", twice(base + gain, variant=name, n_shot=shots))
+    for count, gain in enumerate([0, 1, 2, 3, 3.1, 2.9]):
+        results.add("layers", twice(base + gain, layers=count))
+    results.add("comparison", twice(base) + twice(base + 1, method="tpn") + twice(base + 9, method="hybrid+"))
+    assert claims.tables(results, "mini-imagenet")[0].cells["by part"][5] == f"1-shot: {HOLDS}; 5-shot: {NOT_SEEN}"
     verdicts = claims.tables(results, "mini-imagenet")[0].cells["verdict"]
     assert dict(zip("abcdefghi", verdicts, strict=True)) == {
-        "a": claims.NOT_SEEN,
-        "b": claims.QUOTED,
-        "c": claims.NOT_RUN,
-        "d": claims.NOT_RUN,
-        "e": claims.HOLDS,
-        "f": claims.NOT_SEEN,
-        "g": claims.HOLDS,
-        "h": claims.NOT_RUN,
-        "i": claims.NOT_RUN,
+        "a": NOT_SEEN,
+        "b": QUOTED,
+        "c": NOT_RUN,
+        "d": NOT_RUN,
+        "e": HOLDS,
+        "f": NOT_SEEN,
+        "g": HOLDS,
+        "h": NOT_RUN,
+        "i": NOT_RUN,
     }
 
 
-@pytest.mark.parametrize(("gain", "verdict"), [(3, claims.NOT_SEEN), (6, "holds where measured")])
+@pytest.mark.parametrize(("gain", "verdict"), [(2, NOT_SEEN), (6, OPEN), (8, "holds where measured")])
 def test_scuttle_is_held_to_five_points_on_shuffled_batches(tmp_path, score, gain, verdict):
     def row(method, gain, **changes):
         usual = {"dataset": "cifar10", "backbone": "cnn3", "variant": "", "layers": 1, "n_labels": 1000}
         usual |= {"protocol": "shuffled", "method": method, "settings": {"test_batch": 125}}
-        return score(np.array([40.0, 60, 50]) + gain, **usual | changes)
+        return score(np.tile([40.0, 60, 50], 1000) + gain, **usual | changes)
 
     rows = [row("cnn", 0), row("scuttle", gain), row("scuttle", 9, protocol="sorted"), row("scuttle+", 9)]
     rows += [
         row("scuttle", 9, variant="k=2"),
         row("cnn", 0, backbone="resnet18"),
-        row("scuttle", 1, backbone="resnet18"),
+        row("scuttle", 3, backbone="resnet18"),
     ]
     (results := Results(tmp_path)).add("scuttle", rows)
-    assert claims.tables(results, "mini-imagenet")[0].cells["verdict"].tolist()[-2:] == [verdict, claims.HOLDS]
+    assert claims.tables(results, "mini-imagenet")[0].cells["verdict"].tolist()[-2:] == [verdict, HOLDS]
 
 
 def test_a_table_that_was_not_run_says_so_and_gives_the_command(tmp_path, score):

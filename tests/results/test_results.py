@@ -1,18 +1,34 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from fslib import InputError, Results
+from fslib.results import Estimate, Score
 
 
-def test_rows_are_replaced_by_key_with_all_their_seeds(tmp_path, score):
+def test_a_row_replaces_only_its_own_identity_and_seed(tmp_path, score):
     results = Results(tmp_path)
     results.add("ablation", [score([10, 20], seed=0), score([30, 40], seed=1), score([1, 2], variant="image")])
     results.add("ablation", [score([50, 70])])
     table = Results(tmp_path).table
-    assert table[["variant", "accuracy"]].to_numpy().tolist() == [["image", 1.5], ["full", 60]]
-    assert results.scores(table[:1]).tolist() == [[1, 2]] and results.scores(table).tolist() == [[50, 70]]
+    assert table[["variant", "accuracy"]].to_numpy().tolist() == [["full", 35], ["image", 1.5], ["full", 60]]
+    assert results.scores(table[:2]).tolist() == [[1, 2]] and results.scores(table).tolist() == [[50, 70], [30, 40]]
+
+
+def test_seeds_add_up(tmp_path, score):
+    for seed in range(3):
+        Results(tmp_path).add("comparison", [score([seed, seed + 2], seed=seed)])
+    results = Results(tmp_path)
+    assert results.estimate(results.select("comparison", "mini-imagenet")).seeds == (1, 2, 3)
+
+
+def test_a_quick_try_or_another_setting_leaves_the_real_row(tmp_path, score):
+    results = Results(tmp_path)
+    for scores, steps in (([1, 2, 3], 200), ([4, 5], 200), ([6, 7, 8], 100)):
+        results.add("comparison", [score(scores, settings={"head_steps": steps})])
+    assert list(results.table["accuracy"]) == [2, 4.5, 7]
 
 
 def test_a_difference_is_paired_by_episode_and_seed(tmp_path, score):
@@ -25,10 +41,48 @@ def test_a_difference_is_paired_by_episode_and_seed(tmp_path, score):
     assert results.difference((1, ours), (-1, ours[:0])) is None
 
 
-def test_rows_from_other_episodes_are_not_mixed(tmp_path, score):
+def test_a_row_of_another_shape_hides_none(tmp_path, score):
     results = Results(tmp_path)
-    results.add("layers", [score([1, 2], layers=1), score([3, 4], n_way=10)])
-    assert list(results.select("layers", "mini-imagenet")["n_way"]) == [10]
+    results.add("layers", [score([1, 2], layers=1), score([3, 4], n_way=3)])
+    assert list(results.select("layers", "mini-imagenet")["n_way"]) == [5, 3]
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ({"settings": {"epochs": 8}}, "epochs"),
+        ({"n_way": 3}, "n_way"),
+        ({"split": "val"}, "split"),
+        ({"n_shot": 5}, ""),
+    ],
+)
+def test_rows_of_different_protocols_are_not_paired(tmp_path, score, capsys, change, name):
+    results, usual = Results(tmp_path), {"settings": {"epochs": 2}}
+    ours = results.add("comparison", [score([3, 5], **usual | change)])
+    theirs = results.add("comparison", [score([1, 2], method="tpn", **usual)])
+    assert results.difference((1, ours), (-1, theirs)) is None and f"differ in {name}" in capsys.readouterr().err
+    asked = results.difference((1, ours), (-1, theirs), varies=["method", "epochs", "n_shot", "n_way", "split"])
+    assert asked is None if name in ("n_way", "split") else asked.mean == 2.5
+
+
+def test_seeds_pair_by_their_number(tmp_path, score):
+    results = Results(tmp_path)
+    ours = results.add("comparison", [score([10 * seed] * 2, seed=seed) for seed in (0, 1, 2)])
+    theirs = results.add("comparison", [score([10 * seed - 1] * 2, seed=seed, method="tpn") for seed in (1, 2, 3)])
+    assert results.difference((1, ours), (-1, theirs)).seeds == (1, 1)
+
+
+def test_the_interval_of_a_verdict_covers_the_seeds():
+    assert Estimate(2, 0.3, (1, 2, 3)).with_seeds().ci95 == pytest.approx((0.3**2 + 4.3027**2 / 3) ** 0.5, abs=1e-3)
+    assert f"{Estimate(-0.001, 0.3, ()):+}" == "+0.00 ± 0.30"
+
+
+@pytest.mark.parametrize(
+    ("right", "count", "low", "high"), [(12, 12, 24, 30), (1, 2, 39, 50), (5000, 10_000, 0.97, 0.99)]
+)
+def test_an_interval_over_images_holds_for_small_counts(right, count, low, high):
+    row = Score.of({"n_labels": 3}, 100.0 * (np.arange(count) < right)).row
+    assert low < row["ci95"] < high
 
 
 @pytest.mark.parametrize("name", ["=1+1", "@x", "-5", "'=quoted", "NA", "007"])

@@ -83,10 +83,10 @@ def test_only_edges_make_an_answer_depend_on_its_batch(small, method, alone):
 
 def test_an_interrupted_run_resumes_to_the_same_weights(small, monkeypatch, home):
     monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
-    s, review = small.but(method="scuttle+"), training._review
+    s, review = small.but(method="scuttle+"), training._add_point
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(
-            training, "_review", lambda plan, state, loss: review(plan, state, loss) or 1 / (30 - state["step"])
+            training, "_add_point", lambda plan, state, loss: review(plan, state, loss) or 1 / (30 - state.step)
         )
         semi.train(s)
     assert torch.load(next(home.rglob("checkpoint.pt")))["step"] == 20

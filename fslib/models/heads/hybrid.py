@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fslib.models.head import Blueprint, Head, Task, mlp, scalar, unit
+from fslib.models.heads import HEADS
 from fslib.models.propagation import EdgeScore, Propagation
 from fslib.models.semantics import HIDDEN, Semantics
 
@@ -28,9 +29,12 @@ def balanced_bce(logits: Tensor, same: Tensor) -> Tensor:
     return (F.binary_cross_entropy_with_logits(logits, positive, reduction="none") * weight).sum() / len(logits)
 
 
+@HEADS.register("hybrid")
 class Hybrid(Head):
     """Fu, Yang, Wang and Xue's model. `variant` picks a row of their Table 3."""
 
+    TITLE = "Hybrid-semantic GNN"
+    SETTINGS = ("variant", "layers", "supplementary")
     OPTIONS = {"edge_weight": 0.05, "alignment_weight": 0.1, "noise": 1.4, "unbalanced": 0.0}
     JOINT = NAMES = True
 
@@ -40,8 +44,8 @@ class Hybrid(Head):
         self.propagation = Propagation(width, blueprint.layers)
         self.semantics = None if blueprint.variant == "image" else Semantics(blueprint)
         if self.semantics:
-            self.g, self.log_gain = mlp(word_width, HIDDEN, width, silent=True), scalar(1)
-            self.correction = mlp(2 * width, 32, width, silent=True)
+            self.g, self.log_gain = mlp(word_width, HIDDEN, width, zero_init=True), scalar(1)
+            self.correction = mlp(2 * width, 32, width, zero_init=True)
         self.edge_score = EdgeScore()
 
     def trace(self, task: Task) -> Trace:
@@ -69,5 +73,5 @@ class Hybrid(Head):
         alignment: Tensor | float = 0.0
         if self.semantics and trace.visual is not None:
             alignment = self.semantics.alignment_loss(task, trace.visual)  # eq. 15
-        weights = self.options["edge_weight"], self.options["alignment_weight"]
-        return classification + weights[0] * edge + weights[1] * alignment  # eq. 16
+        edge_weight, alignment_weight = self.options["edge_weight"], self.options["alignment_weight"]
+        return classification + edge_weight * edge + alignment_weight * alignment  # eq. 16

@@ -1,6 +1,7 @@
-"""The 3x3 convolution, as matrix products where those train faster than PyTorch's own: on a CPU in float32."""
+"""Layers that give the same values as PyTorch's own, and train faster on a CPU. No model depends on how."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -19,6 +20,13 @@ class Convolution(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         return convolve(input, self.weight)
+
+
+def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
+    """3x3, or 5x5 with a stride of 2."""
+    if stride == 1:
+        return Convolution(inputs, outputs)
+    return nn.Conv2d(inputs, outputs, 2 * stride + 1, stride, padding=stride, bias=False)
 
 
 def convolve(x: Tensor, filters: Tensor) -> Tensor:
@@ -86,3 +94,46 @@ def _transforms(side: int) -> tuple[Tensor, Tensor, Tensor]:
         outward[start : start + size, tile] = powers(size).T
     unpadded = inward[..., 1 : side + 1]
     return torch.tensor(unpadded).float(), torch.tensor(powers(3)).float(), torch.tensor(outward[:side]).float()
+
+
+class FoldedStart(nn.Sequential):
+    """Layers that start with a 3x3 convolution, batch norm and pooling, computed faster on a CPU.
+
+    The first feature map is too large for the cache, and most time goes into moving it. Its batch
+    statistics follow from those of the image patches, so the norm can be folded into the filters,
+    and a few images at a time can pass through the convolution and the pooling.
+    """
+
+    PIXELS_A_CHUNK = 60_000
+
+    def forward(self, input: Tensor) -> Tensor:
+        first, norm, pool, *rest = self
+        if not input.is_cpu or type(norm) is not nn.BatchNorm2d or first.stride != (1, 1):
+            return super().forward(input)
+        chunks = input.split(max(1, self.PIXELS_A_CHUNK // input[0, 0].numel()))
+        filters: Tensor = first.get_parameter("weight")
+        with torch.autocast("cpu", enabled=False):
+            mean, variance = _statistics(norm, filters, chunks)
+        gain = norm.weight * (variance + norm.eps).rsqrt()
+        filters, bias = filters * gain[:, None, None, None], norm.bias - mean * gain
+        x = torch.cat([pool(convolve(chunk, filters)) for chunk in chunks]).add_(bias[:, None, None])
+        for layer in rest:
+            x = layer(x)
+        return x
+
+
+def _statistics(norm: nn.BatchNorm2d, filters: Tensor, chunks: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """The mean and variance that `norm` would use on the filters' output. In training, it records them."""
+    running_mean, running_variance = norm.get_buffer("running_mean"), norm.get_buffer("running_var")
+    if not norm.training:
+        return running_mean, running_variance
+    sums, products, count = torch.zeros(27), torch.zeros(27, 27), 0
+    for each in map(patches, chunks):  # (N, 27, H W)
+        sums, products = sums + each.sum(2).sum(0), products + (each @ each.mT).sum(0)
+        count += each[:, 0].numel()
+    flat, centre = filters.flatten(1), sums / count
+    mean, variance = flat @ centre, (flat @ (products / count - centre.outer(centre)) * flat).sum(1).clamp(min=0)
+    running_mean.lerp_(mean.detach(), 0.1)
+    running_variance.lerp_(variance.detach() * count / (count - 1), 0.1)
+    norm.get_buffer("num_batches_tracked").add_(1)
+    return mean, variance

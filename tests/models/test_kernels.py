@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from fslib.models import convolution
+from fslib.models import kernels
 from fslib.models.backbones import BACKBONES
 
 SIDE, FEW = st.integers(1, 30), st.integers(1, 5)
@@ -19,7 +19,7 @@ def error(found, expected):
     return ((found - expected).norm() / expected.norm()).item()
 
 
-@pytest.mark.parametrize("fast", [convolution.by_patches, convolution.winograd])
+@pytest.mark.parametrize("fast", [kernels.by_patches, kernels.winograd])
 @given(n=FEW, inputs=FEW, outputs=FEW, height=SIDE, width=SIDE, channels_last=st.booleans())
 @example(n=2, inputs=64, outputs=64, height=42, width=42, channels_last=True)
 def test_any_shape_is_convolved_right(fast, n, inputs, outputs, height, width, channels_last):
@@ -51,9 +51,9 @@ def test_any_shape_is_convolved_right(fast, n, inputs, outputs, height, width, c
 def test_matrix_products_serve_float32_training_alone(monkeypatch, channels, side, mode, expected):
     used = []
     for name in ("winograd", "by_patches"):
-        monkeypatch.setattr(convolution, name, lambda x, filters, name=name: used.append(name))
+        monkeypatch.setattr(kernels, name, lambda x, filters, name=name: used.append(name))
     with mode():
-        convolution.Convolution(channels, 2)(torch.zeros(1, channels, side, side))
+        kernels.Convolution(channels, 2)(torch.zeros(1, channels, side, side))
     assert used == expected
 
 
@@ -61,7 +61,7 @@ def test_matrix_products_serve_float32_training_alone(monkeypatch, channels, sid
 @pytest.mark.parametrize("name, width", [("conv4", 64), ("conv4+", 64), ("resnet12", 16)])
 def test_every_weight_of_a_backbone_gets_its_true_gradient(name, width, stride):
     torch.manual_seed(0)
-    network = BACKBONES[name](width, stride).to(memory_format=torch.channels_last)
+    network = BACKBONES[name].network(width, stride).to(memory_format=torch.channels_last)
     images = torch.randn(16, 3, 18, 18).contiguous(memory_format=torch.channels_last)
     reference = torch.nn.Sequential(*deepcopy(network)).double()
     target = torch.randn(deepcopy(network)(images).shape)
@@ -75,7 +75,7 @@ def test_every_weight_of_a_backbone_gets_its_true_gradient(name, width, stride):
 @pytest.mark.parametrize("name", BACKBONES)
 def test_no_backbone_has_a_strided_1x1_convolution(name):
     """With few channels, oneDNN's writes past its buffer, which a test of values catches only by luck."""
-    network = BACKBONES[name](8, 2)
+    network = BACKBONES[name].network(8, 2)
     strided = [m.kernel_size for m in network.modules() if isinstance(m, torch.nn.Conv2d) and m.stride != (1, 1)]
     assert strided == [(5, 5)]
     assert network(torch.zeros(2, 3, 33, 33)).shape[:2] == (2, 64 if name == "resnet12" else 8)  # an odd side fits too

@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from fslib.models.head import AdaptedHead, Blueprint, Task, mlp, scalar, unit
+from fslib.models.head import LOG_SCALE, AdaptedHead, Blueprint, Task, mlp, scalar, unit
+from fslib.models.heads import HEADS
 from fslib.models.semantics import SAME_WORD
 
 
-class Imagination(nn.Module):
+class NamePrior(nn.Module):
     """Guesses a class's mean feature from its name, by kernel regression over the training classes and an MLP."""
 
     words: Tensor
@@ -18,7 +19,7 @@ class Imagination(nn.Module):
         self.register_buffer("words", blueprint.words.clone())
         self.register_buffer("centres", blueprint.centres.clone())
         self.log_sharpness, self.log_ridge = scalar(0), scalar(-1)
-        self.correction = mlp(self.words.shape[1], 128, self.centres.shape[1], silent=True)
+        self.correction = mlp(self.words.shape[1], 128, self.centres.shape[1], zero_init=True)
 
     def forward(self, names: Tensor, noise: Tensor | None = None) -> Tensor:
         """(B, n, W) -> (B, n, D). A class without a name gets zero."""
@@ -30,8 +31,8 @@ class Imagination(nn.Module):
             best, index = cosine.max(-1, keepdim=True)
             own = torch.zeros_like(cosine).scatter_(-1, index, (best > SAME_WORD).float())
             weights = weights - (weights * own / inverse.diagonal()) @ inverse
-        imagined = weights @ self.centres + self.correction(names if noise is None else names + noise)
-        return imagined * names.any(-1, keepdim=True)
+        expected = weights @ self.centres + self.correction(names if noise is None else names + noise)
+        return expected * names.any(-1, keepdim=True)
 
 
 def with_prior(logits: Tensor, strength: float) -> Tensor:
@@ -45,16 +46,20 @@ class Round(nn.Module):
 
     def __init__(self, prior: float) -> None:
         super().__init__()
-        self.prior, self.log_scale, self.log_vote = prior, scalar(2.3), scalar(-1)
+        self.prior, self.log_scale, self.log_vote = prior, scalar(LOG_SCALE), scalar(-1)
 
     def forward(self, anchors: Tensor, classes: Tensor, query: Tensor) -> Tensor:
         belief = with_prior(self.log_scale.exp() * query @ classes.mT, self.prior).softmax(-1)  # (B, Q, n)
         return unit(anchors + self.log_vote.exp() * belief.mT @ query)
 
 
+@HEADS.register("hybrid+")
 class HybridPlus(AdaptedHead):
     """One head for any number of classes, shots and queries."""
 
+    TITLE = "Hybrid+"
+    SETTINGS = ("variant", "layers")
+    END_TO_END = False
     OPTIONS = {
         "rate": 2e-3,
         "decay": 0.1,
@@ -68,20 +73,21 @@ class HybridPlus(AdaptedHead):
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        self.imagination = None if blueprint.variant == "image" else Imagination(blueprint)
+        # Saved models know the name prior as `imagination`.
+        self.imagination = None if blueprint.variant == "image" else NamePrior(blueprint)
         self.log_name_weight, self.trust_slope, self.trust_bias = scalar(0.7), scalar(1), scalar(0)
-        self.smoothing, self.log_sharpness, self.log_scale = scalar(0.3), scalar(2), scalar(2.3)
+        self.smoothing, self.log_sharpness, self.log_scale = scalar(0.3), scalar(2), scalar(LOG_SCALE)
         self.rounds = nn.ModuleList(Round(self.options["prior"]) for _ in range(2 * blueprint.layers))
 
     def named(self, task: Task) -> Tensor | float:
         """(B, n, D): what the names add to each class, as far as the supports bear them out."""
         if self.imagination is None:
             return 0.0
-        imagined = self.imagination(task.names, task.noise)
-        match = unit(task.class_means(task.support)) @ imagined.mT  # (B, n, n)
+        expected = self.imagination(task.names, task.noise)
+        match = unit(task.class_means(task.support)) @ expected.mT  # (B, n, n)
         evidence = (match.diagonal(dim1=1, dim2=2) - match.mean(2)).sum(1)[:, None, None]
         trust = (10 * self.trust_slope * evidence + self.trust_bias).sigmoid()
-        return self.log_name_weight.exp() * trust * imagined
+        return self.log_name_weight.exp() * trust * expected
 
     def smoothed(self, task: Task) -> list[Tensor]:
         """Supports and queries, each moved towards its neighbours. Few queries make poor neighbours."""

@@ -1,0 +1,38 @@
+"""`fslib figures` and `fslib compare`."""
+
+import argparse
+from pathlib import Path
+
+
+def declare(commands: argparse._SubParsersAction) -> None:
+    command = commands.add_parser("figures", help="redraw every figure and table from stored results")
+    command.add_argument("--results", default="figures", metavar="DIR", help="default: figures")
+    command.add_argument("--out", metavar="DIR", help="default: beside the results, or in paper/ there")
+    command.add_argument("--style", default="screen", choices=["screen", "paper"], help="paper fits a manuscript")
+    command.set_defaults(action=figures)
+
+    command = commands.add_parser("compare", help="paired differences between two folders of results")
+    command.add_argument("first", metavar="A")
+    command.add_argument("second", metavar="B")
+    command.set_defaults(action=compare)
+
+
+def figures(arguments: argparse.Namespace) -> None:
+    from fslib import report
+    from fslib.results import Results
+
+    results = Results(arguments.results)
+    usual = results.folder / "paper" if arguments.style == "paper" else results.folder
+    folder = Path(arguments.out).expanduser() if arguments.out else usual
+    print(f"Drew {len(report.redraw(results, folder, arguments.style))} files in {folder}")
+
+
+def compare(arguments: argparse.Namespace) -> None:
+    from fslib.results import Results
+    from fslib.results.compare import compare
+
+    table, unpaired = compare(Results(arguments.first), Results(arguments.second))
+    print(f"A: {arguments.first}\nB: {arguments.second}\n\n{table.to_string(index=False)}\n")
+    print("Percent right. A - B is paired by episode, with a 95% interval over episodes and seeds.")
+    if unpaired:
+        print(f"{unpaired} evaluations have no counterpart on the same episodes in the other folder.")

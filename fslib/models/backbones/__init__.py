@@ -1,0 +1,10 @@
+"""The built-in backbones F, one a file."""
+
+from typing import TYPE_CHECKING
+
+from fslib.core.registry import Registry
+
+if TYPE_CHECKING:
+    from fslib.models.encoder import BuiltIn
+
+BACKBONES: "Registry[type[BuiltIn]]" = Registry(__name__)

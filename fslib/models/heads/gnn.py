@@ -1,0 +1,39 @@
+"""The few-shot GNN. Its paper trains the embedding with it, for which an adapter stands in."""
+
+import torch
+from torch import Tensor, nn
+
+from fslib.models.head import AdaptedHead, Blueprint, Task, mlp, unit
+from fslib.models.heads import HEADS
+
+
+@HEADS.register("gnn")
+class GNN(AdaptedHead):
+    """Garcia and Bruna (2018): edges learned from absolute differences. Queries never hear each other."""
+
+    TITLE = "GNN"
+    GRID = {"rate": [3e-4, 1e-3, 3e-3, 1e-2]}
+    EDGE_WIDTH = 16
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        width = self.width
+        self.narrow = nn.Linear(width, self.EDGE_WIDTH, bias=False)
+        self.edges = nn.ModuleList(mlp(self.EDGE_WIDTH, self.EDGE_WIDTH, 1, zero_init=True) for _ in range(3))
+        self.updates = nn.ModuleList(mlp(2 * width, 32, width, zero_init=True) for _ in range(2))
+        self.log_scales = nn.Parameter(torch.full((3,), 2.0))
+
+    def adjacency(self, layer: int, nodes: Tensor, supports: int) -> Tensor:
+        """(B, N, S) logits of the edges from the supports to every node."""
+        narrow = self.narrow(nodes)
+        learned = self.edges[layer]((narrow[:, :, None] - narrow[:, None, :supports]).abs())[..., 0]
+        return self.log_scales[layer].exp() * nodes @ nodes[:, :supports].mT + learned
+
+    def classify(self, task: Task) -> Tensor:
+        supports = task.support.shape[1]
+        own_class = task.onehot @ task.class_means(task.support)  # the labels' part in the first message
+        nodes = torch.cat([unit(task.support + own_class), task.query], 1)
+        for layer, update in enumerate(self.updates):
+            message = self.adjacency(layer, nodes, supports).softmax(-1) @ nodes[:, :supports]
+            nodes = unit(nodes + update(torch.cat([nodes, message], -1)))
+        return (self.adjacency(2, nodes, supports)[:, supports:].softmax(-1) @ task.onehot).clamp(min=1e-30).log()

@@ -1,0 +1,19 @@
+"""Matching networks."""
+
+from torch import Tensor
+
+from fslib.models.head import Head, Task
+from fslib.models.heads import HEADS
+
+
+@HEADS.register("matching")
+class Matching(Head):
+    """Attention over the supports (Vinyals et al. 2016), without full context embeddings."""
+
+    TITLE = "MatchingNet"
+    GRID = {"scale": [1.5, 3, 6, 12, 24]}
+    OPTIONS = {"scale": 10.0}
+
+    def forward(self, task: Task) -> Tensor:
+        attention = (self.options["scale"] * task.query @ task.support.mT).softmax(-1)
+        return (attention @ task.onehot).clamp(min=1e-30).log()

@@ -1,0 +1,19 @@
+"""Prototypical networks."""
+
+from torch import Tensor
+
+from fslib.models.head import Head, Task, nearness, unit
+from fslib.models.heads import HEADS
+
+
+@HEADS.register("prototype")
+class Prototype(Head):
+    """The nearest class mean (Snell et al. 2017), by cosine or by Euclidean distance."""
+
+    TITLE = "ProtoNet"
+    GRID = {"cosine": [1, 0]}
+    OPTIONS = {"cosine": 1.0}
+
+    def forward(self, task: Task) -> Tensor:
+        means = task.class_means(task.support)
+        return nearness(task.query, unit(means) if self.options["cosine"] else means) * 10

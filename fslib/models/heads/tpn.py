@@ -1,0 +1,38 @@
+"""The transductive propagation network. An adapter stands in for training the embedding."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fslib.models.head import AdaptedHead, Blueprint, Task, mlp, nearness, scalar
+from fslib.models.heads import HEADS
+
+
+@HEADS.register("tpn")
+class TPN(AdaptedHead):
+    """Liu et al. (2019): label propagation over a kNN graph with a learned length scale for each node."""
+
+    TITLE = "TPN"
+    GRID = {"alpha": [0.5, 0.8, 0.99, 0.999]}
+    OPTIONS = {"alpha": 0.99, "neighbours": 20.0}
+    JOINT = True
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        self.length = mlp(self.width, 8, 1, zero_init=True)
+        self.log_sharpness, self.log_scale = scalar(2.0), scalar(1.0)
+
+    def classify(self, task: Task) -> Tensor:
+        nodes, supports = torch.cat([task.support, task.query], 1), task.support.shape[1]
+        nodes = nodes * self.length(nodes).exp()
+        identity = torch.eye(nodes.shape[1], device=nodes.device)
+        affinity = nearness(nodes, nodes) - nodes.square().sum(-1, keepdim=True) / 2 - 1e4 * identity
+        last = affinity.topk(min(int(self.options["neighbours"]), nodes.shape[1] - 1)).values[..., -1:]
+        is_neighbour = affinity >= last
+        weights = (self.log_sharpness.exp() * affinity).exp() * (is_neighbour | is_neighbour.mT)
+        degree = (weights.sum(-1, keepdim=True) + 1e-20).rsqrt()
+        system = identity - self.options["alpha"] * degree * weights * degree.mT
+        spread = torch.linalg.solve_ex(system, F.pad(task.onehot, (0, 0, 0, task.query.shape[1]))).result
+        # Each class spreads the same total, or the best connected support would claim every query.
+        spread = spread / spread.sum(1, keepdim=True)
+        return self.log_scale.exp() * spread[:, supports:].clamp(min=1e-30).log()

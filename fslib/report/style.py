@@ -1,0 +1,75 @@
+"""How figures look: on a screen, or in a manuscript."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import matplotlib
+import numpy as np
+import seaborn
+from matplotlib.figure import Figure
+
+from fslib.core.progress import notice
+
+COLOURS = seaborn.color_palette("colorblind")
+MARKERS = "osD^vP"
+STYLES = ("screen", "paper")
+COLUMN, PAGE = 3.25, 6.75  # inches, as in most two-column templates
+_style = ContextVar("style", default="screen")
+
+# A figure brings its own white ground, so it reads in a dark theme too. A name with a dollar sign is no formula.
+SCREEN = {
+    "text.parse_math": False,
+    "figure.dpi": 160,
+    "pdf.fonttype": 42,
+    "font.family": "DejaVu Sans",
+    "grid.color": "0.92",
+    "savefig.facecolor": "white",
+}
+SIZES = ("font.size", "axes.titlesize", "axes.labelsize", "xtick.labelsize", "ytick.labelsize", "legend.fontsize")
+PAPER = SCREEN | dict.fromkeys(SIZES, 8) | {"font.family": "STIXGeneral", "figure.dpi": 300}
+
+
+@contextmanager
+def theme(style: str = "screen") -> Iterator[None]:
+    """Draw and save figures inside this. Characters that the font lacks get one notice in all."""
+    settings: Any = seaborn.axes_style("whitegrid") | seaborn.plotting_context("paper", font_scale=1.1)
+    settings |= PAPER if style == "paper" else SCREEN
+    token = _style.set(style)
+    try:
+        with matplotlib.rc_context(settings), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            yield
+    finally:
+        _style.reset(token)
+    others = [each for each in caught if "missing from" not in str(each.message)]
+    if len(others) < len(caught):
+        notice("The font lacks some characters of these names, which show as boxes.")
+    for each in others:
+        warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+
+
+def shortened(name: object, most: int = 26) -> str:
+    """A name that fits a label. Its middle goes, since long names often differ at their ends."""
+    text = " ".join(str(name).split())
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2) + 1 :]}"
+
+
+def panels(
+    rows: int, columns: int, width: float, height: float, title: str, **shared: Any
+) -> tuple[Figure, np.ndarray]:
+    """A figure and its (rows, columns) axes, each about `width` by `height` inches.
+
+    In a manuscript the caption is the title. Up to three panels stand in one column there, and more span the page.
+    """
+    if _style.get() == "screen":
+        figure = Figure((max(columns * width, 5.5), rows * height + 0.4), layout="constrained")
+        figure.suptitle(shortened(title, 90))
+        return figure, figure.subplots(rows, columns, squeeze=False, **shared)
+    if rows * columns <= 3:
+        figure = Figure((COLUMN, rows * columns * min(height * 0.7, 2.6)), layout="constrained")
+        return figure, figure.subplots(rows * columns, squeeze=False).reshape(rows, columns)
+    figure = Figure((PAGE, min(rows * height * min(0.8, 1.2 * PAGE / (columns * width)), 8.5)), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **shared)

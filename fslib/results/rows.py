@@ -1,0 +1,85 @@
+"""A row of results: its columns, and its identity."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fslib.results.estimates import RIGHT_OR_WRONG, ci95
+
+KEY = [
+    *("experiment", "dataset", "split", "image_size", "backbone", "pretraining", "recipe", "method", "variant"),
+    *("layers", "n_way", "n_shot", "n_query", "protocol", "n_labels"),
+]
+COLUMNS = [
+    *KEY,
+    *("seed", "episodes", "accuracy", "ci95", "train_seconds", "device", "profile", "commit", "settings"),
+    *("scores", "format"),
+]
+WHOLE = ["image_size", "layers", "n_way", "n_shot", "n_query", "n_labels", "seed", "episodes", "format"]
+FRACTIONAL = {"accuracy": 3, "ci95": 3, "train_seconds": 1}  # with the decimals that are kept
+REMARKS = ("uses", "overlap", "cnn", "gcn_layers")  # in `settings` for the reader. They follow from the identity
+# What a row stands for where its settings don't say.
+FEW_SHOT = {"revisions": {"network": 2, "features": 1, "head": 2, "scores": 1}, "weights": "", "frozen": False}
+FEW_SHOT |= {"transfer": "", "edited": "", "method_revision": 1, "backbone_revision": 1}
+SEMI = {"revisions": {"scuttle": 1}, "method_revision": 1, "optimiser": "auto"}
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """One evaluation: its row of results.csv, and each episode's accuracy in percent."""
+
+    row: dict[str, Any]
+    scores: np.ndarray
+
+    @classmethod
+    def of(cls, description: dict[str, Any], scores: np.ndarray) -> "Score":
+        """What has no column of its own goes into `settings`."""
+        row = {name: value for name, value in description.items() if name in COLUMNS}
+        row["settings"] = {name: value for name, value in description.items() if name not in COLUMNS}
+        interval = ci95(scores, RIGHT_OR_WRONG if "n_labels" in row else ())
+        return cls(row | {"episodes": len(scores), "accuracy": float(scores.mean()), "ci95": interval}, scores)
+
+    def __repr__(self) -> str:
+        return f"{self.row['method']}: {self.row['accuracy']:.2f} ± {self.row['ci95']:.2f} ({self.row['protocol']})"
+
+
+def settings_of(row: Mapping[str, Any] | pd.Series) -> dict[str, Any]:
+    """The column `settings` of a stored row."""
+    return json.loads(row["settings"])
+
+
+def identity(row: Mapping[str, Any] | pd.Series) -> dict[str, Any]:
+    """All that could change a stored row's number, but its seed. What a method doesn't read is left out."""
+    columns = {name: row[name] for name in (*KEY, "episodes") if not pd.isna(row[name]) and row[name] != ""}
+    columns = {name: int(value) if name in WHOLE else value for name, value in columns.items()}
+    is_semi = "n_labels" in columns
+    if is_semi and not columns.get("layers"):  # a method without a GCN
+        columns.pop("layers", None)
+    settings = {name: value for name, value in settings_of(row).items() if name not in REMARKS}
+    if is_semi and columns["backbone"] != "cnn3":
+        settings = {"stem": "imagenet"} | {name: value for name, value in settings.items() if name != "width"}
+    if columns["method"] == "scuttle+":
+        settings = {"graph": "sample"} | settings
+    return (SEMI if is_semi else FEW_SHOT) | settings | columns
+
+
+def identities(rows: pd.DataFrame) -> pd.Series:
+    """Each row's identity as text, which can be compared and grouped."""
+    texts = [json.dumps(identity(row), sort_keys=True) for row in rows.to_dict("records")]  # type: ignore[arg-type]
+    return pd.Series(texts, rows.index, dtype=object)
+
+
+def latest(rows: pd.DataFrame) -> pd.DataFrame:
+    """The seeds of the evaluation that was stored last."""
+    found = identities(rows)
+    return rows[found == found.iloc[-1]].sort_values("seed")
+
+
+def typed(table: pd.DataFrame) -> pd.DataFrame:
+    numbers = {column: pd.to_numeric(table[column].replace("", None)) for column in (*WHOLE, *FRACTIONAL)}
+    table = table.drop(columns=list(numbers)).astype(object).fillna("").assign(**numbers)[list(table.columns)]
+    return table.astype(dict.fromkeys(WHOLE, "Int64") | dict.fromkeys(FRACTIONAL, "float64")).round(FRACTIONAL)

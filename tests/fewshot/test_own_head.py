@@ -1,0 +1,146 @@
+"""A researcher's own head, through the public names alone."""
+
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import fslib
+from fslib import InputError, cli
+
+CODE = """
+import torch
+import fslib
+
+SCALE = 1.0
+
+
+class Mine(fslib.Head):
+    OPTIONS = {"sign": 1.0}
+    GRID = {"sign": [-1, 1]}
+
+    def __init__(self, blueprint: fslib.Blueprint):
+        super().__init__(blueprint)
+        self.unused = torch.nn.Parameter(torch.zeros(1))
+        self.dropout = torch.nn.Dropout(0.1)
+
+    def forward(self, task):
+        cosines = self.dropout(task.query) @ task.class_means(task.support).mT
+        return SCALE * self.options["sign"] * cosines + self.unused
+"""
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "my heads.py").write_text(CODE)
+    return tmp_path / "my heads.py"
+
+
+def from_a_cell(code):
+    exec(compile(code, "<cell>", "exec"), namespace := {"__name__": "__main__"})
+    return namespace["Mine"]
+
+
+@pytest.fixture(autouse=True)
+def main_is_the_users(monkeypatch):
+    monkeypatch.delattr(sys.modules["__main__"], "__file__", raising=False)
+
+
+def test_it_gets_the_episodes_the_cache_the_seeds_and_the_table(tiny, fits):
+    scores = fslib.measure(tiny.but(seeds=2), ["balanced"], head=from_a_cell(CODE))
+    assert fslib.evaluate(fslib.train(tiny, from_a_cell(CODE))).row == scores[0].row
+    assert fits == ["pretraining conv4", "training Mine", "training Mine"]
+    results = fslib.Results(tiny.out)
+    ours, plain = (
+        results.add("comparison", scores),
+        results.add("comparison", fslib.measure(tiny.but(method="prototype"))),
+    )
+    assert results.difference((1, ours), (-1, plain)).seeds == (0, 0)
+    fslib.report.draw(results, "comparison", "animals", tiny.out)
+    assert "| Mine |  | 2 |" in (results.folder / "comparison-animals.md").read_text()
+
+
+@pytest.mark.parametrize(
+    "edit", [("SCALE = 1.0", "SCALE = -1.0"), ("* cosines", "* -cosines"), ('"sign": 1.0', '"sign": -1.0')]
+)
+@pytest.mark.parametrize("place", ["cell", "file"])
+def test_editing_its_code_changes_its_identity(tiny, file, edit, place):
+    rows = []
+    for code in (CODE, CODE.replace(*edit)):
+        file.write_text(code)
+        scores = (
+            fslib.measure(tiny, head=from_a_cell(code))
+            if place == "cell"
+            else fslib.measure(tiny.but(method=f"{file}:Mine"))
+        )
+        rows.append(scores[0].row)
+        fslib.Results(tiny.out).add("comparison", scores)
+    assert rows[0]["accuracy"] > 60 and rows[1]["accuracy"] < 20 and len(fslib.Results(tiny.out).table) == 2
+
+
+def test_it_is_searched_and_told_of_an_edge(tiny, capsys):
+    best, tried = fslib.search(tiny, head=from_a_cell(CODE))
+    assert best.options == {"sign": 1} and list(tried["edge"]) == ["sign", "sign"]
+    assert "sign=1 of Mine is at the edge" in capsys.readouterr().err
+    fslib.search(tiny, {"sign": [-1, 1, 2]}, head=from_a_cell(CODE))
+    assert not capsys.readouterr().err
+
+
+def test_dropout_gives_the_same_weights_each_time(tiny):
+    head = from_a_cell(CODE.replace("+ self.unused", "* (1 + self.unused)"))
+    first, second = (fslib.train(tiny.but(retrain=True), head).history["loss"] for _ in range(2))
+    assert first.equals(second)
+
+
+def test_a_forgotten_flag_does_not_let_it_see_the_other_queries(tiny):
+    class Centred(fslib.Head):
+        def forward(self, task):
+            return (task.query - task.query.mean(1, keepdim=True)) @ task.class_means(task.support).mT
+
+    together, alone = fslib.measure(tiny, ["balanced", "inductive"], Centred)
+    assert together.row["settings"]["uses"] == ["queries"] and together.row["accuracy"] > 60
+    assert alone.row["accuracy"] == pytest.approx(20)
+
+
+def test_a_saved_model_needs_its_file_unchanged(tiny, file, tmp_path, flags):
+    path = tmp_path / "mine.safetensors"
+    assert cli.main(["train", *flags(method=f"{file}:Mine"), "--out", str(path)]) == 0
+    images = fslib.load(tiny.dataset).images
+    assert fslib.Classifier(path).fit(images[[0, 8]], ["ant", "bear"]).predict(images[[1, 9]]) == ["ant", "bear"]
+    file.write_text(CODE + "SCALE = 2")
+    with pytest.raises(InputError, match="my heads.py has changed since"):
+        fslib.Classifier(path)
+    with pytest.raises(InputError, match="code in a file"):
+        fslib.train(tiny, from_a_cell(CODE)).save(path)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (("class Mine", "class Mien"), "Did you mean 'Mien'"),
+        (("(fslib.Head)", "(torch.nn.Module)"), "derived from fslib.Head"),
+        (("import torch", "import torhc"), r"ModuleNotFoundError.*torhc.*my heads.py, line 2"),
+        (("SCALE = 1.0", "SCALE = = 1"), "SyntaxError.*line 5"),
+        (("* cosines", "* cosines.mT"), r"gave shape \(2, 5, 7\).*here \(2, 7, 5\)"),
+        ((".mT", ""), "failed on a trial episode: RuntimeError.*line 18"),
+        (("+ self.unused", ""), "loss must give one number that depends"),
+        (("def forward", "def foward"), "needs a method forward"),
+        (("super().__init__(blueprint)", "pass"), r"Mine\(blueprint\) failed"),
+    ],
+)
+def test_a_wrong_head_is_named_before_any_training(tiny, file, fits, edit, message):
+    file.write_text(CODE.replace(*edit))
+    with pytest.raises(InputError, match=message):
+        fslib.train(tiny.but(method=f"{file}:Mine"))
+    assert not fits
+
+
+def test_a_sampler_serves_a_data_loader():
+    labels = [number // 6 for number in range(48)]
+    sampler = fslib.Sampler(labels).shaped(n_way=3, n_shot=2, n_query=4, episodes=5, seed=1)
+    batches = list(torch.utils.data.DataLoader(list(enumerate(labels)), batch_sampler=sampler))
+    assert len(batches) == len(sampler) == 5 and [rows.tolist() for rows, _ in batches] == list(sampler)
+    for rows, classes in batches:
+        assert len(set(rows.tolist())) == 18 and np.unique(classes[:6], return_counts=True)[1].tolist() == [2] * 3
+        assert set(classes[6:].tolist()) == set(classes[:6].tolist())

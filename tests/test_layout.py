@@ -1,0 +1,68 @@
+"""The shape of the package."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import fslib
+
+PACKAGE = Path(fslib.__file__).parent
+# Each part may import the ones in earlier layers, and no neighbour in its own.
+LAYERS = [
+    ["errors"],
+    ["core"],
+    ["datasets", "models"],
+    ["results"],
+    ["fewshot", "semi"],
+    ["predict"],
+    ["report"],
+    ["notebooks", "notebook"],
+    ["runner", "check"],
+    ["cli"],
+    ["__init__", "__main__"],
+]
+RANK = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            names = [f"{node.module}.{alias.name}" for alias in node.names]
+        else:
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        yield from (f"{name}.__init__".split(".")[1] for name in names if name.split(".")[0] == "fslib")
+
+
+def test_imports_run_one_way():
+    for path in PACKAGE.rglob("*.py"):
+        part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for other in set(imported(path)) - {part}:
+            assert RANK[other] < RANK[part], f"{path} imports fslib.{other}"
+
+
+def test_few_files_lie_loose():
+    assert len(list(PACKAGE.glob("*.py"))) <= 8
+
+
+@pytest.mark.parametrize(
+    ("arguments", "answer"),
+    [
+        ("--help", "COMMAND"),
+        ("predict --suport x", "required"),
+        ("train -p n_shot five", "n_shot='five'"),
+        ("train -p backbone conv5", "Did you mean 'conv4'"),
+        ("run 02 -p n_shots 5", "Did you mean 'n_shot'"),
+        ("run 06 -p device gpu", "Choices: auto"),
+        ("run 12", "Unknown notebook"),
+    ],
+)
+def test_help_and_mistakes_need_no_torch(arguments, answer, tmp_path):
+    code = "import sys; sys.modules['torch'] = None; from fslib import cli; sys.exit(cli.main())"
+    done = subprocess.run(
+        [sys.executable, "-c", code, *arguments.split()], capture_output=True, text=True, cwd=tmp_path
+    )
+    assert answer in done.stdout + done.stderr and "Traceback" not in done.stderr
