@@ -1,5 +1,6 @@
 """Which rows may be compared: those that agree in all that they share, but for what the comparison varies."""
 
+import json
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -33,7 +34,7 @@ def with_followers(varies: Collection[str]) -> set[str]:
 def differing(found: Sequence[Identity]) -> list[str]:
     """The settings that take more than one value, among the identities that have them."""
     names = dict.fromkeys(name for each in found for name in each)
-    return [name for name in names if len({repr(each[name]) for each in found if name in each}) > 1]
+    return [name for name in names if len({json.dumps(each[name], sort_keys=True) for each in found if name in each}) > 1]
 
 
 def obstacles(terms: Sequence[tuple[float, Identity]], varies: Collection[str] | None) -> list[str]:
@@ -54,7 +55,7 @@ def _cancels(terms: Sequence[tuple[float, Identity]], name: str) -> bool:
     """Whether each value has as much plus as minus, as both settings have in a difference of differences."""
     totals: Counter[str] = Counter()
     for sign, each in terms:
-        totals[repr(each.get(name))] += sign  # type: ignore[assignment]
+        totals[json.dumps(each.get(name), sort_keys=True)] += sign  # type: ignore[assignment]
     return not any(totals.values())
 
 
