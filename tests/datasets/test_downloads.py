@@ -59,3 +59,17 @@ def test_no_network_says_where_a_copy_goes(server):
     server.server_close()
     with pytest.raises(InputError, match="(?s)can't be reached.*by hand goes into .*mini-imagenet"):
         prepare("mini-imagenet")
+
+
+def test_zenodos_other_reply_and_its_ban_on_the_default_agent(server, tmp_path, monkeypatch):
+    record = tmp_path / "served" / "record.json"
+    entries = [
+        {"filename": entry["key"], "checksum": entry["checksum"][4:], "links": {"download": entry["links"]["self"]}}
+        for entry in json.loads(record.read_text())["files"]
+    ]
+    record.write_text(json.dumps({"files": entries}))
+    agents = []
+    monkeypatch.setattr(
+        SimpleHTTPRequestHandler, "log_request", lambda self, *_: agents.append(self.headers["User-Agent"])
+    )
+    assert len(prepare("mini-imagenet").labels) == 100 and agents == ["fslib"] * 6

@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from fslib import InputError
@@ -58,3 +61,26 @@ def test_an_image_past_the_pixel_limit_is_refused(tmp_path, monkeypatch, side):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     with pytest.raises(InputError, match=r"huge\.png.*limit of \d+ pixels"):
         list(decode_all([tmp_path / "huge.png"], 8))
+
+
+RAMP = np.linspace(0, 255, 256).reshape(16, 16).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    "values", [(RAMP / 255).astype(np.float32), RAMP.astype(np.uint16) * 16, RAMP.astype(np.uint16) * 257]
+)
+def test_a_deep_tiff_keeps_its_contrast(tmp_path, values):
+    Image.fromarray(values).save(tmp_path / "scan.tif")
+    assert np.abs(decode(tmp_path / "scan.tif", 16)[..., 0].astype(int) - RAMP).max() <= 1
+
+
+def test_tensors_floats_and_channels_first_are_the_same_picture():
+    picture = np.stack([RAMP, RAMP.T, 255 - RAMP], -1)
+    for other in (picture / 255, picture.transpose(2, 0, 1), torch.from_numpy(picture).permute(2, 0, 1) / 255):
+        assert np.array_equal(decode(other, 16), picture)
+    with pytest.raises(InputError, match="no normalisation"):
+        decode(picture / 64 - 2, 16)
+
+
+def test_an_iphone_photo_is_read():
+    assert decode(Path(__file__).with_name("red.heic"), 16).mean((0, 1)) == pytest.approx([200, 30, 30], abs=4)

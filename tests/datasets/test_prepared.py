@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -104,3 +105,56 @@ def test_a_set_from_a_newer_fslib_is_refused(tmp_path, write_classes):
     record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 99}))
     with pytest.raises(InputError, match="format 99"):
         load("set")
+
+
+def test_where_a_set_in_use_cannot_be_renamed_it_is_kept_or_explained(tmp_path, write_classes, monkeypatch):
+    """So it is on Windows, while a file is memory-mapped."""
+    first = prepare(write_classes(tmp_path / "pets"), size=16)
+
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(Path, "rename", refuse)
+    assert prepare(tmp_path / "pets", size=16).digest == first.digest
+    with pytest.raises(InputError, match="seems to be in use"):
+        prepare(tmp_path / "pets", size=32)
+    assert load("pets").digest == first.digest
+
+
+@pytest.mark.parametrize("name", ["set.json", "labels.npz", "images.npy"])
+def test_a_damaged_set_is_named_and_a_folders_own_copy_is_made_again(tmp_path, write_classes, name):
+    stored, implicit = prepare(write_classes(tmp_path / "pets", count=1)), load(tmp_path / "pets")
+    for data in (stored, implicit):
+        (data.folder / name).unlink()
+        (data.folder / name).write_bytes(b"cut")
+    with pytest.raises(InputError, match=f"{name} is damaged"):
+        load("pets")
+    assert load(tmp_path / "pets").digest == implicit.digest
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"labels": ["a", "b"]}, r"labels must have shape \(3,\)"),
+        ({"features": np.full((3, 2), np.nan)}, "NaN or infinity in 3 rows"),
+        ({"split": ["train", "train", "later"]}, "'later'"),
+        ({"labels": np.array(["a", "b", "c"], object)}, "Pickled objects are not loaded"),
+    ],
+)
+def test_ready_features_keep_their_split_or_say_what_is_wrong(tmp_path, change, message):
+    arrays = {"features": np.eye(3), "labels": ["a", "b", "c"], "split": ["test", "val", "train"]}
+    np.savez(tmp_path / "mine.npz", **arrays)
+    assert list(prepare(tmp_path / "mine.npz").classes["split"]) == arrays["split"]
+    np.savez(tmp_path / "mine.npz", **arrays | change)
+    with pytest.raises(InputError, match=message):
+        prepare(tmp_path / "mine.npz")
+
+
+def test_tiny_tiered_takes_the_shared_classes_with_tiered_imagenets_split(tmp_path, write_classes):
+    tiered = benchmarks().query("dataset == 'tiered-imagenet'").groupby("split")["id"]
+    ids = [
+        id_ for split, count in {"train": 61, "val": 17, "test": 45}.items() for id_ in tiered.get_group(split)[:count]
+    ]
+    data = prepare(write_classes(tmp_path / "tiny" / "train", [*ids, "n00000001"], count=1).parent, name="tiny-tiered")
+    assert [len(sampler.classes) for sampler in data.samplers.values()] == [61, 17, 45]
+    assert "1 of classes that tiered-ImageNet lacks" in data.summary()

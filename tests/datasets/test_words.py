@@ -1,3 +1,4 @@
+import gzip
 import zipfile
 
 import numpy as np
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 
 from fslib import InputError, load
 from fslib.datasets.classes import benchmarks, describe
-from fslib.datasets.words import class_vectors, resolve
+from fslib.datasets.words import class_vectors, nameless, resolve
 
 
 def resolved(*ids, words="glove"):
@@ -102,3 +103,44 @@ def test_a_bad_file_of_vectors_is_explained(tmp_path, content, message):
     (tmp_path / "vectors.txt").write_bytes(content)
     with pytest.raises(InputError, match=message):
         resolved("cat", words=tmp_path / "vectors.txt")
+
+
+def test_the_exact_spelling_comes_first_also_in_a_gzipped_file(tmp_path):
+    known = ["bar", "ano", "Bär", "año", "Hund", "猫", "बिल्ली"]
+    lines = [f"{word} {number} 1" for number, word in enumerate(known)]
+    (tmp_path / "words.vec.gz").write_bytes(gzip.compress("\n".join(["7 2", *lines]).encode()))
+    table, _ = resolve(describe(known[2:], {}), str(tmp_path / "words.vec.gz"))
+    assert list(table["words"]) == known[2:]
+
+
+def test_a_binary_file_says_what_to_do(tmp_path):
+    (tmp_path / "words.bin").write_bytes(b"2 4\nfox \xff\xfe\x80\x00")
+    with pytest.raises(InputError, match="fetch the text form"):
+        resolve(describe(["fox"], {}), str(tmp_path / "words.bin"))
+
+
+def test_two_classes_with_one_vector_are_reported():
+    with pytest.warns(UserWarning, match="same vector: 'tumor' and 'no_tumor'"):
+        class_vectors(describe(["tumor", "no_tumor"], {}))
+
+
+def test_a_rare_name_is_blamed_on_the_bundled_words():
+    with pytest.raises(InputError, match="'013.Bobolink': the bundled words lack them. Set words=minilm"):
+        class_vectors(describe(["fox", "013.Bobolink"], {}))
+
+
+def test_a_sentence_encoder_reads_name_and_description(tmp_path):
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    (tmp_path / "vocab.txt").write_text(
+        "\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ":", "fox", "owl", "red"])
+    )
+    BertTokenizer.from_pretrained(tmp_path).save_pretrained(tmp_path)
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    BertModel(BertConfig(vocab_size=9, **sizes)).save_pretrained(tmp_path)
+    classes = describe(["a", "b", "owl"], {"a": "fox", "b": "fox"}, {"a": "red"})
+    table, vectors = resolve(classes, str(tmp_path))
+    assert list(table["words"]) == ["fox: red", "fox", "owl"] and not nameless(table)
+    assert np.linalg.norm(vectors, axis=1) == pytest.approx(1)
+    with pytest.raises(InputError, match="Can't use nobody/nothing as a sentence encoder"):
+        resolve(classes, "nobody/nothing")

@@ -1,0 +1,328 @@
+"""Folders as people and public data sets keep them. Each is read as its owner meant, or refused with the cause."""
+
+import json
+import re
+import shutil
+import warnings
+import zlib
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import fslib
+from fslib import InputError, semi
+from fslib.datasets import readers
+from fslib.semi import pool
+
+ABC = ["ant", "bee", "cat"]
+
+
+def write(root, files):
+    """`files` maps paths to text. A path with no text is a folder if it ends in a slash, and else an image of its own."""
+    for name, text in files.items():
+        path = root / name
+        (path if name.endswith("/") else path.parent).mkdir(parents=True, exist_ok=True)
+        if text is not None:
+            path.write_text(text, encoding="utf-8", newline="")
+        elif not name.endswith("/"):
+            pixels = np.random.default_rng(zlib.crc32(name.encode())).integers(0, 256, (16, 16, 3), np.uint8)
+            Image.fromarray(pixels).save(path, "PNG")
+    return root
+
+
+def images(pattern, names=ABC, count=2):
+    return dict.fromkeys(pattern.format(c=name, i=f"{n}{i}") for n, name in enumerate(names) for i in range(count))
+
+
+def table(header, line, names=ABC, count=2):
+    return "\n".join([header, *images(line, names, count)]) + "\n"
+
+
+def read(root):
+    """The images of each class in each part of the source, the set, and all that the user was told."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        data = fslib.prepare(root, name="mine", size=16)
+    counts = Counter(zip(data.classes["id"][data.labels], np.array(["train", "val", "test"])[data.parts], strict=True))
+    return dict(counts), data, "\n".join([data.summary(), *(str(each.message) for each in caught)])
+
+
+def each(names=ABC, **parts):
+    return {(name, part): count for name in names for part, count in parts.items()}
+
+
+FLAT, LABELS = images("images/{i}.png"), table("filename,label", "{i}.png,{c}")
+READ = {
+    "Training and Testing": (
+        images("Training/{c}/{i}.png") | images("Testing/{c}/{i}.png"),
+        each(train=2, test=2),
+        "pool",
+    ),
+    "base, val and novel": (
+        images("base/{c}/{i}.png", ["ant"]) | images("val/{c}/{i}.png", ["bee"]) | images("novel/{c}/{i}.png", ["cat"]),
+        {("ant", "train"): 2, ("bee", "val"): 2, ("cat", "test"): 2},
+        "1/1/1",
+    ),
+    "an archive's wrappers": (images("pets-main/pets/{c}/{i}.png"), each(train=2), "3 classes"),
+    "a table beside a flat folder": (FLAT | {"labels.csv": LABELS}, each(train=2), "labels.csv"),
+    "Kaggle": (
+        images("train/{i}.png")
+        | images("test/x{i}.png")
+        | {"train.csv": LABELS, "sample_submission.csv": table("filename,label", "x{i}.png,ant")},
+        each(train=2),
+        "6 held out, with no label",
+    ),
+    "Hugging Face": (
+        images("train/{i}.png")
+        | images("test/{i}.png")
+        | dict.fromkeys(["train/metadata.csv", "test/metadata.csv"], table("file_name,label", "{i}.png,{c}")),
+        each(train=2, test=2),
+        "metadata.csv",
+    ),
+    "Tiny ImageNet": (
+        images("train/{c}/images/{i}.png")
+        | images("val/images/v{i}.png")
+        | images("test/images/t{i}.png")
+        | {"val/val_annotations.txt": table("", "v{i}.png\t{c}\t0\t0\t9\t9"), "words.txt": "ant\temmet\nelk\tmoose\n"},
+        each(train=2, val=2),
+        r"ant \(emmet\)",
+    ),
+    "CUB": (
+        images("images/{c}/{i}.png") | {"classes.txt": "1 ant\n", "parts/parts.txt": "1 tail\n"},
+        each(train=2),
+        "not read: classes.txt",
+    ),
+    "more cells than headers": (
+        FLAT | {"split/train.csv": table("filename, label, concept", "{i}.png,{c},3,3,3")},
+        each(train=2),
+        "train.csv",
+    ),
+    "backslashes": (
+        images("images/{c}/{i}.png") | {"train.csv": table("filename,label", "{c}\\{i}.png,{c}")},
+        each(train=2),
+        "train.csv",
+    ),
+    "a no-break space": (
+        images("images/{i}.png", ["red fox"]) | {"train.csv": "filename,label\n00.png,red fox\n01.png,red\u00a0fox\n"},
+        {("red fox", "train"): 2},
+        "red fox",
+    ),
+    "an empty class in val alone": (
+        images("train/{c}/{i}.png") | images("val/{c}/{i}.png", ABC[:2]) | {"val/cat/": None},
+        each(train=2) | each(ABC[:2], val=2),
+        "3 classes",
+    ),
+    "names beside the classes of train": (
+        images("train/{c}/{i}.png", ["0", "e\u0301"]) | {"train/names.csv": "id,name\n0,fox\n\u00e9,owl\n7,elk\n"},
+        each(["0", "e\u0301"], train=2),
+        r"(?s)0 \(fox\), e\u0301 \(owl\).*match no class: '7'",
+    ),
+    "classes of subfolders": (images("{c}/trip {i}/1.png"), each(train=2), "each holds subfolders"),
+    "Intel scenes, wrapped twice": (
+        images("seg_train/seg_train/{c}/{i}.png")
+        | images("seg_test/seg_test/{c}/{i}.png")
+        | images("seg_pred/seg_pred/{i}.png"),
+        each(train=2, test=2),
+        "6 beside the split folders",
+    ),
+    "splits inside the classes": (
+        images("{c}/train/{i}.png") | images("{c}/test/{i}.png"),
+        each(train=2, test=2),
+        "pool",
+    ),
+    "ids without extensions": (
+        images("train/a{i}.png") | {"labels.csv": table("id,breed", "a{i},{c}")},
+        each(train=2),
+        "labels.csv",
+    ),
+    "a split column": (
+        images("images/{i}.png")
+        | images("images/x{i}.png")
+        | {"all.csv": table("path,class,split", "images/{i}.png,{c},train") + table("", "images/x{i}.png,{c},test")},
+        each(train=2, test=2),
+        "all.csv",
+    ),
+    "paths from another computer": (
+        FLAT | {"labels.csv": table("image,label", "C:\\Users\\me\\images\\{i}.png,{c}")},
+        each(train=2),
+        "labels.csv",
+    ),
+    "Caffe lists": (
+        FLAT
+        | images("images/x{i}.png")
+        | {"train.txt": table("", "images/{i}.png {c}"), "val.txt": table("", "images/x{i}.png {c}")},
+        each(train=2, val=2),
+        "val.txt",
+    ),
+    "lists of paths, as in DTD": (
+        images("images/{c}/{i}.png")
+        | images("images/{c}/x{i}.png")
+        | {"labels/train1.txt": table("", "{c}/{i}.png"), "labels/test1.txt": table("", "{c}/x{i}.png")},
+        each(train=2, test=2),
+        "test1.txt",
+    ),
+    "a phone's export with sidecars": (
+        images("{c}/IMG_{i}.PNG")
+        | dict.fromkeys(images("{c}/IMG_{i}.json"), "{}")
+        | {"cover.png": None, "ant/clip.mov": "x"},
+        each(train=2),
+        "1 in no class folder",
+    ),
+    "a class called train": (
+        images("{c}/{i}.png", ["bus", "car", "train"]),
+        each(["bus", "car", "train"], train=2),
+        "3 classes",
+    ),
+    "a table that skips an image": (
+        FLAT | {"images/x.png": None, "labels.csv": LABELS},
+        each(train=2),
+        "1 not listed in labels.csv",
+    ),
+    "raw files among the photos": (
+        images("{c}/{i}.png") | {"ant/1.CR2": "x"},
+        each(train=2),
+        "1 in a format that needs converting",
+    ),
+}
+REFUSED = {
+    "class lists": (
+        images("data/{c}/{i}.png") | {"splits/train.txt": "ant\n", "splits/test.txt": "bee\ncat\n"},
+        "train.txt.*give the path .*data",
+    ),
+    "JSON": (
+        images("images/{c}/{i}.png") | {"test.json": json.dumps({"class_names": ["cat"]})},
+        "test.json.*filename,label",
+    ),
+    "one-hot columns": (
+        images("train/{i}.png") | {"train/_classes.csv": table("filename,ant,bee,cat", "{i}.png,0,1,0")},
+        "_classes.csv",
+    ),
+    "Omniglot": (images("{c}/character1/{i}.png") | images("{c}/character2/{i}.png"), "same subfolders"),
+    "Food-101": (images("images/{c}/{i}.png") | {"meta/test.txt": table("", "{c}/{i}", count=1)}, "test.txt"),
+    "Oxford Flowers": (
+        images("jpg/{i}.png") | {"imagelabels.mat": "x", "setid.mat": "x"},
+        "(?s)no class folders.*imagelabels.mat",
+    ),
+    "COCO": (images("train/{i}.png") | {"train/_annotations.coco.json": "{}"}, "(?s)no class folders.*coco.json"),
+    "classes in the file names": (images("train/{c}.{i}.png"), "no class folders"),
+    "masks beside the images": (images("images/{i}.png") | images("masks/{i}.png"), "images lies among other folders"),
+    "CUB's own split": (
+        images("images/{c}/{i}.png")
+        | {"images.txt": table("", "{i} {c}/{i}.png"), "train_test_split.txt": table("", "{i} 0")},
+        "train_test_split.txt",
+    ),
+    "a split in a workbook": (images("{c}/{i}.png") | {"splits.xlsx": "x"}, "splits.xlsx"),
+    "tables that disagree": (
+        FLAT | {"a.csv": LABELS, "b.csv": LABELS.replace("ant", "elk")},
+        "'ant' in .*a.csv.*'elk' in .*b.csv",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", READ)
+def test_a_layout_is_read(tmp_path, name):
+    files, counts, told = READ[name]
+    found, _, text = read(write(tmp_path / "set", files))
+    assert found == counts and re.search(told, text)
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_layout_is_refused_with_its_cause(tmp_path, name):
+    files, message = REFUSED[name]
+    with pytest.raises(InputError, match=message):
+        fslib.prepare(write(tmp_path / "set", files))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeff" + LABELS.replace("\n", "\r\n"),
+        "sep=;\n" + LABELS.replace(",", ";"),
+        LABELS.replace(",", "\t"),
+        LABELS.replace("\n", "\n,\n\n"),
+        "My labels, spring 2024\n,\n" + LABELS,
+        table('"File Name" , "Label",', '"{i}.png", "{c}",'),
+        table(",filename,label", "7,{i}.png,{c}"),
+    ],
+)
+def test_a_table_as_a_spreadsheet_saves_it_gives_the_clean_set(tmp_path, saved):
+    clean, other = (read(write(tmp_path / "set", FLAT | {"labels.csv": text}))[1] for text in (LABELS, saved))
+    assert other.digest == clean.digest and list(other.classes["id"]) == ABC
+
+
+def test_test_classes_stay_so_where_train_and_val_share_theirs(tmp_path):
+    seen, unseen = list("abcdefghi"), list("xyz")
+    files = images("train/{c}/{i}.png", seen) | images("val/{c}/{i}.png", seen) | images("test/{c}/{i}.png", unseen)
+    assert read(write(tmp_path / "set", files))[1].samplers["test"].names == unseen
+
+
+def test_copies_across_splits_are_counted(tmp_path):
+    root = write(tmp_path / "set", images("train/{c}/{i}.png"))
+    shutil.copytree(root / "train", root / "test")
+    assert re.search("6 of the images are copies.*test.ant.00.png is a copy of", read(root)[2])
+
+
+def test_a_second_folder_of_one_name_does_not_replace_the_first(tmp_path):
+    first = fslib.prepare(write(tmp_path / "a" / "images", images("{c}/{i}.png")))
+    with pytest.raises(InputError, match="--name"):
+        fslib.prepare(write(tmp_path / "b" / "images", images("{c}/{i}.png", ["elk", "fox"])))
+    assert fslib.load("images").digest == first.digest
+
+
+def test_the_user_is_told_which_copy_is_in_use(tmp_path, monkeypatch):
+    fslib.prepare(write(tmp_path / "pets", images("{c}/{i}.png")))
+    write(tmp_path / "pets", {"ant/new.png": None})
+    with pytest.warns(UserWarning, match="has changed since pets was prepared"):
+        assert len(fslib.load("pets").labels) == 6
+    monkeypatch.chdir(write(tmp_path, images("emoji/{c}/{i}.png")))
+    with pytest.warns(UserWarning, match=r"Using the bundled set emoji.*\./emoji"):
+        assert len(fslib.load("emoji").classes) == 622
+    assert len(fslib.load("./emoji").classes) == 3
+
+
+def test_examples_to_predict_from_are_read_by_the_same_rule(tmp_path):
+    files, _, _ = READ["Kaggle"]
+    source = readers.read_examples(write(tmp_path, files))
+    assert Counter(source.ids) == dict.fromkeys(ABC, 2)
+
+
+SPELLINGS = {"train": ["train", "Training", "base"], "val": ["val", "valid"], "test": ["test", "Testing", "novel"]}
+STRAYS = ["notes.txt", "README.md", "Thumbs.db", "loose.png", "__MACOSX/._x.png", "scan.dcm"]
+
+
+@given(st.data())
+def test_every_image_is_used_or_reported_and_none_held_out_is_trained_on(tmp_path_factory, data):
+    names = data.draw(st.lists(st.sampled_from([*ABC, "red fox", "=1+1", "Bär", "007", "NA"]), min_size=2, unique=True))
+    parts = ["train", *data.draw(st.sets(st.sampled_from(["val", "test"])).map(sorted))]
+    by_class, layout = data.draw(st.booleans()), data.draw(st.sampled_from(["folders", "one table", "a table a part"]))
+    folder_of = {part: data.draw(st.sampled_from(SPELLINGS[part])) for part in parts}
+    wrapper, truth, tables = data.draw(st.sampled_from(["", "download/"])), {}, {}
+    for number, name in enumerate(names):
+        for part in [parts[number % len(parts)]] if by_class else parts:
+            for _ in range(data.draw(st.integers(3, 4))):
+                folder = f"{folder_of[part]}/{name}" if layout == "folders" else "images"
+                truth[f"{wrapper}{folder}/{len(truth)}.png"] = (name, part)
+                if layout != "folders":
+                    file = f"{wrapper}{'labels' if layout == 'one table' else folder_of[part]}.csv"
+                    header, ending = (
+                        ("filename,label,split\n", f",{part}") if layout == "one table" else ("filename,label\n", "")
+                    )
+                    tables[file] = tables.get(file, header) + f"{len(truth) - 1}.png,{name}{ending}\n"
+    strays = {name: None if name.endswith(".png") else "words" for name in data.draw(st.sets(st.sampled_from(STRAYS)))}
+    root = write(tmp_path_factory.mktemp("tree"), dict.fromkeys(truth) | tables | strays)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        source, prepared = readers.read(root), fslib.prepare(root, out=root.with_suffix(".set"), size=16)
+        images_of = pool.load(semi.settings(dataset=prepared.folder, image_size=16))
+    reported = [file for files in source.left_out.values() for file in files]
+    present = [*truth, *(name for name in strays if name in ("loose.png", "scan.dcm"))]
+    assert sorted([*source.files, *reported]) == sorted(str(root / name) for name in present)
+    found = [truth[file.removeprefix(f"{root}/")] for file in source.files]
+    assert len(found) == len(truth) and list(prepared.classes["id"][prepared.labels]) == [name for name, _ in found]
+    trained = prepared.rows("train") if by_class else [*images_of.labelled, *images_of.unlabelled]
+    assert all(found[row][1] == "train" for row in trained)
