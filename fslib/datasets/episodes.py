@@ -101,8 +101,10 @@ class Sampler:
             raise InputError(f"{self.title} has {len(self.classes)} classes, but n_way={n_way} needs {n_way}.")
         needed = n_shot + n_query
         if small := [f"{self.names[c]!r} has {self.sizes[c]}" for c in np.flatnonzero(self.sizes < needed)]:
+            spare = self.sizes.min() - n_shot
             raise InputError(
                 f"{self.title} needs {needed} images a class (n_shot={n_shot} + n_query={n_query}): {listed(small)}."
+                + (f" n_query={spare} would fit." if spare > 0 else "")
             )
 
     def draw(

@@ -3,7 +3,7 @@
 import io
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
@@ -28,39 +28,46 @@ def image_files(folder: Path) -> list[str]:
     return scan(folder).all_images()
 
 
-def decode(picture: Picture, size: int, whole: bool = False) -> np.ndarray:
-    """The central square of a picture, or with `whole` all of it squeezed square, as (size, size, 3) uint8."""
+def decode(picture: Picture, size: int) -> np.ndarray:
+    """The central square of a picture, as (size, size, 3) uint8."""
+    return np.asarray(ImageOps.fit(upright(picture), (size, size), Image.Resampling.BICUBIC))
+
+
+def upright(picture: Picture, enough: int | None = None) -> Image.Image:
+    """A picture in RGB. A large JPEG is decoded at a fraction of its size, if `enough` pixels a side will do."""
     if isinstance(picture, Image.Image):
-        return _square(picture, size, whole)
+        return _as_seen(picture)
     if not isinstance(picture, str | Path | bytes):
-        return _square(_from_array(picture), size, whole)
+        return _as_seen(_from_array(picture))
     try:
         with Image.open(io.BytesIO(picture) if isinstance(picture, bytes) else picture) as image:
             if Image.MAX_IMAGE_PIXELS and image.width * image.height > Image.MAX_IMAGE_PIXELS:
                 raise ValueError(f"{image.width}x{image.height} is past the limit of {Image.MAX_IMAGE_PIXELS} pixels")
-            if whole:
-                image.draft(None, (2 * size, 2 * size))  # a large JPEG is decoded at a fraction of its size
-            return _square(image, size, whole)
+            if enough:
+                image.draft(None, (enough, enough))
+            return _as_seen(image)
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
         name = "the bytes" if isinstance(picture, bytes) else str(picture)
-        if name.lower().endswith(".avif") and ".avif" not in Image.registered_extensions():
-            raise InputError(f"{name}: this Pillow reads no AVIF. Install Pillow 11.3 or later.") from error
         raise InputError(f"{name}: {error}") from error
 
 
-def decode_all(pictures: Iterable[Picture], size: int, whole: bool = False) -> Iterator[np.ndarray]:
-    """Decode the pictures in order. At the end, one error names every file that could not be read."""
+def decode_all(pictures: Iterable[Picture], size: int) -> Iterator[np.ndarray]:
+    return read_all(pictures, lambda picture: decode(picture, size))
+
+
+def read_all(pictures: Iterable[Picture], read: Callable[[Picture], np.ndarray]) -> Iterator[np.ndarray]:
+    """Read the pictures in order. At the end, one error names every file that could not be read."""
 
     def attempt(number: int, picture: Picture) -> np.ndarray | str:
         try:
-            return decode(picture, size, whole)
+            return read(picture)
         except InputError as error:
             if isinstance(picture, str | Path):
                 return str(error)
             raise InputError(f"Can't read image number {number}: {error}") from error
 
     failures, remaining, done = [], iter(pictures), 0
-    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `decode` refuses these itself
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `upright` refuses these itself
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         while chunk := list(islice(remaining, 256)):
             for outcome in pool.map(attempt, range(done, done + len(chunk)), chunk):
@@ -115,7 +122,7 @@ def _eight_bits(values: np.ndarray) -> np.ndarray:
     return np.nan_to_num(scaled).round().clip(0, 255).astype(np.uint8)
 
 
-def _square(image: Image.Image, size: int, whole: bool) -> np.ndarray:
+def _as_seen(image: Image.Image) -> Image.Image:
     is_deep_colour = "RGB;16" in str(getattr(image, "tile", ""))
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # `convert` would clip these to black or white
@@ -124,6 +131,4 @@ def _square(image: Image.Image, size: int, whole: bool) -> np.ndarray:
         image = image.point(lambda value: value * 17)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if whole:
-        return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3))
-    return np.asarray(ImageOps.fit(image.convert("RGB"), (size, size), Image.Resampling.BICUBIC))
+    return image.convert("RGB")

@@ -249,14 +249,3 @@ def _name_classes(source: Source, root: Folder) -> None:
         if "split" in table.columns:
             raise InputError(f"{path} has a column split, which is not read there. Give the split in {TABLE}.")
     source.names |= given
-
-
-def class_files(folder: Path) -> dict[str, list[str]]:
-    source, files = read_examples(folder), defaultdict(list)
-    for id_, file in zip(source.ids, source.files, strict=True):
-        files[id_].append(file)
-    return files
-
-
-def given_names(folder: Path) -> dict[str, str]:
-    return read_examples(folder).names

@@ -16,8 +16,9 @@ from fslib.fewshot.config import Settings
 from fslib.fewshot.recipes import RECIPES
 from fslib.models.encoder import Encoder
 from fslib.models.head import Blueprint, Head
+from fslib.models.hub import EXTERNAL
 
-SHIPPED = ("conv4", "dinov2-small")
+SHIPPED = ("conv4",)
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Checkpoint:
     encoder: Encoder
     head: Head
     learned_from: str  # the names of the sets, where the file records them
+    word_width: int
     words_digest: str  # of the file of vectors that it was trained with, if any
 
     def check_words(self) -> None:
@@ -45,7 +47,7 @@ def _read(model: str) -> tuple[Path, dict[str, torch.Tensor], dict[str, Any]]:
         if (folder / "stage.json").is_file():
             return folder, *model_file.from_stage(folder.resolve())
     if not path.exists():
-        raise unknown("model, file or run", model, SHIPPED)
+        raise unknown("model, file or run", model, [*SHIPPED, *EXTERNAL])
     path = path / model_file.FILE if path.is_dir() else path
     return path, *model_file.read(path)
 
@@ -68,4 +70,5 @@ def load(model: str | Path) -> Checkpoint:
     if methods.find(s.method).is_own:
         methods.declare_uses(head, blueprint, n_way=5, n_shot=1)
     sets = ", ".join(facts.get("learned_from", {}).get("sets", []))
-    return Checkpoint(path, s, facts["source_size"], encoder.eval(), head.eval(), sets, facts.get("words_digest", ""))
+    about_words = base_words.shape[1], facts.get("words_digest", "")
+    return Checkpoint(path, s, facts["source_size"], encoder.eval(), head.eval(), sets, *about_words)

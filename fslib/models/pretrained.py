@@ -75,7 +75,9 @@ def _loading(source: str) -> Iterator[None]:
     except ImportError as error:
         raise InputError(extra) from error
     verbosity = logging.get_verbosity()
+    shows_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
+    logging.disable_progress_bar()
     try:
         yield
     except InputError:
@@ -91,6 +93,8 @@ def _loading(source: str) -> Iterator[None]:
         ) from error
     finally:
         logging.set_verbosity(verbosity)
+        if shows_bars:
+            logging.enable_progress_bar()
 
 
 def _network(source: str) -> tuple[Any, bool]:

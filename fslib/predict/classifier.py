@@ -1,144 +1,184 @@
 """Classify your own images from a few labelled examples."""
 
-import hashlib
-import warnings
+import json
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import safetensors
 import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from fslib.core import hardware, store
-from fslib.core.progress import progress
-from fslib.datasets import classes, images, readers, words
+from fslib.core import hardware, store, weights
+from fslib.datasets.images import CHANNELS, Picture
 from fslib.errors import InputError, listed
-from fslib.fewshot import checkpoint, features
-from fslib.models.head import Blueprint, Head, Task, unit
-from fslib.results import as_cell
+from fslib.predict import cache, graph, models
 
 MAX_EXAMPLES = 3000
-QUERIES_A_CLASS = 15  # in one graph, as in training
-MAX_QUERIES = 1000  # in one graph
+UNKNOWN = "unknown"
+FORMAT = 1
 
-Images = Sequence[str | Path | bytes | np.ndarray | Image] | np.ndarray
-
-
-class Hedged(Head):
-    """A head's logits, mixed with the nearest prototype's. Those hold up better on images unlike the training set."""
-
-    SHARE, SCALE = 0.3, 10  # chosen on the validation classes of CIFAR-FS
-
-    def __init__(self, head: Head) -> None:
-        super().__init__(Blueprint(torch.empty(0), torch.empty(0)))
-        self.head = head
-
-    def _mixed(self, task: Task, scores: Tensor) -> Tensor:
-        cosines = task.query @ unit(task.class_means(task.support)).mT
-        return (scores / self.head.temperature).lerp(self.SCALE * cosines, self.SHARE)
-
-    def forward(self, task: Task) -> Tensor:
-        return self._mixed(task, self.head(task))
-
-    def alone(self, task: Task) -> Tensor:
-        return self._mixed(task, self.head.alone(task))
+Images = Sequence[Picture] | np.ndarray | Tensor
 
 
 class Classifier:
     """A few-shot classifier. `fit` trains nothing: it remembers the examples.
 
-    A prediction depends on the other images of the same call, unless `inductive` is set. It never
-    depends on their order or their file names.
+    `model` is conv4, a hub id such as dinov2-small, or a model that fslib trained. A prediction depends on the other
+    images of the same call, unless `inductive` is set. It never depends on their order or their file names.
+    With `unknown`, an image that seems to be of no class gets that label.
     """
 
-    def __init__(self, model: str | Path = "conv4", inductive: bool = False, device: str = "auto") -> None:
-        self.inductive, self._device = inductive, hardware.choose(device)
-        self._model = checkpoint.load(model)
-        self._model.encoder.to(self._device)
-        self._model.head.to(self._device)
+    def __init__(
+        self, model: str | Path = "conv4", inductive: bool = False, device: str = "auto", *, unknown: bool = False
+    ) -> None:
+        self.inductive, self.unknown = inductive, unknown
+        self._model = models.load(model, hardware.choose(device))
         self.classes_: list[Any] = []
+        self._examples = pd.DataFrame(columns=["label", "name", "pixels", "is_grey"])
+        self._vectors, self._names = torch.empty(0), dict[str, str]()
 
-    def fit(self, images: Images, labels: Sequence[Hashable], names: Mapping[Any, str] | None = None) -> "Classifier":
+    @property
+    def description(self) -> str:
+        """The model, and what it learned from."""
+        return self._model.description
+
+    def fit(self, images: Images, labels: Sequence[Hashable], names: Mapping[Any, str] | None = None) -> Self:
         """Take one label for each image. Labels serve as class names, unless `names` gives others."""
-        if len(images) != len(labels):
-            raise InputError(f"There are {len(images)} images but {len(labels)} labels.")
-        if len(images) > MAX_EXAMPLES:
-            raise InputError(f"There are {len(images)} examples, and the limit is {MAX_EXAMPLES}. Use fewer a class.")
-        numbers, found = pd.factorize(pd.Series(list(labels)), sort=True)
+        return self._learn(images, labels, names, keep=0)
+
+    def add(self, images: Images, labels: Sequence[Hashable], names: Mapping[Any, str] | None = None) -> Self:
+        """Take more examples, of known classes or of new ones. The earlier ones are not encoded again."""
+        return self._learn(images, labels, names, keep=len(self._examples))
+
+    def _learn(self, images: Images, given: Any, names: Mapping[Any, str] | None, keep: int) -> Self:
+        """Nothing changes unless all is well."""
+        pictures, labels = _as_pictures(images, may_be_grey=True), _as_labels(given)
+        if len(pictures) != len(labels):
+            raise InputError(f"There are {len(pictures)} images but {len(labels)} labels.")
+        if (count := keep + len(labels)) > MAX_EXAMPLES:
+            raise InputError(f"There are {count} examples, and the limit is {MAX_EXAMPLES}. Use fewer a class.")
+        self._classes([*self._examples["label"][:keep], *labels])
+        if not pictures:
+            return self
+        vectors, pixels = cache.encode(self._model, pictures)
+        titles = [str(x) if isinstance(x, str | Path) else f"example {keep + n}" for n, x in enumerate(pictures)]
+        is_grey = [getattr(picture, "ndim", 0) == 2 for picture in pictures]
+        new = pd.DataFrame(
+            {"label": pd.Series(labels, dtype=object), "name": titles, "pixels": pixels, "is_grey": is_grey}
+        )
+        all_names = (self._names if keep else {}) | {str(label): name for label, name in (names or {}).items()}
+        if keep:
+            new, vectors = pd.concat([self._examples, new], ignore_index=True), torch.cat([self._vectors, vectors])
+        return self._set(new, vectors, all_names)
+
+    def _classes(self, labels: list[Any]) -> tuple[np.ndarray, list[Any]]:
+        numbers, found = pd.factorize(pd.Series(labels, dtype=object), sort=True)
         if len(found) < 2 or (numbers < 0).any():
             raise InputError(f"Every example needs a label, from at least 2 classes. Found: {listed(found) or 'none'}.")
-        vectors, rows = self._encode(images)
-        order = np.lexsort((rows, numbers))
-        self._names = self._name_vectors(found, names or {})
-        self._support, self._labels = vectors[rows[order]], torch.tensor(numbers[order], device=self._device)
-        self.classes_ = found.tolist()
+        if self.unknown and UNKNOWN in found:
+            raise InputError(f"A class is called {UNKNOWN}, which is also the label of outsiders. Rename it.")
+        return numbers, found.tolist()
+
+    def _set(self, examples: pd.DataFrame, vectors: Tensor, names: dict[str, str]) -> Self:
+        numbers, classes = self._classes(list(examples["label"]))
+        self._name_vectors = self._model.name_vectors(classes, names)
+        order = np.lexsort((examples["pixels"].to_numpy(str), numbers))
+        self._examples, self._vectors = examples.iloc[order].reset_index(drop=True), vectors[order]
+        self._labels, self._names, self.classes_ = torch.from_numpy(numbers[order]), names, classes
         return self
 
-    @torch.no_grad()
-    def predict_proba(self, images: Images) -> np.ndarray:
-        """(images, classes) probabilities, in the order of `classes_`."""
+    def _judge(self, images: Images) -> tuple[np.ndarray, np.ndarray, Tensor]:
+        """Each image's probabilities of the classes, that of being of none, and its vector."""
         if not self.classes_:
             raise InputError("Call fit with some labelled examples first.")
-        if not len(images):
-            return np.zeros((0, len(self.classes_)), np.float32)
-        vectors, rows = self._encode(images)
-        head, size = Hedged(self._model.head), min(MAX_QUERIES, QUERIES_A_CLASS * len(self.classes_))
-        answer = head.alone if self.inductive else head
-        # In order of their digests, the images of each graph are a random sample of them all.
-        scores = [
-            answer(Task(self._support[None], self._labels[None], chunk[None], self._names[None]))[0]
-            for chunk in progress(vectors.tensor_split(-(-len(vectors) // size)), "classifying")
-        ]
-        return torch.cat(scores).softmax(-1).cpu().numpy()[rows]
+        pictures = _as_pictures(images, may_be_grey=self._examples["is_grey"].any())
+        if not pictures:
+            return np.zeros((0, len(self.classes_)), np.float32), np.zeros(0, np.float32), self._vectors[:0]
+        vectors, pixels = cache.encode(self._model, pictures)
+        _, distinct, rows = np.unique(pixels, return_index=True, return_inverse=True)  # a copy has no second vote
+        photos, together = vectors[distinct], not self.inductive
+        logits = self._model.logits(self._vectors, self._labels, self._name_vectors, photos, together)
+        strangeness = graph.strangeness(self._vectors, self._labels, photos, together)
+        return logits.softmax(1).numpy()[rows], strangeness.sigmoid().numpy()[rows], vectors
+
+    def predict_proba(self, images: Images) -> np.ndarray:
+        """(images, classes) probabilities, in the order of `classes_`, given that each image is of one of them."""
+        return self._judge(images)[0]
 
     def predict(self, images: Images) -> list[Any]:
-        return [self.classes_[best] for best in self.predict_proba(images).argmax(1)]
+        """A label for each image."""
+        return list(self.details(images)["label"])
 
-    def _encode(self, given: Images) -> tuple[Tensor, np.ndarray]:
-        """Features of the distinct pictures in order of their digests, and the row of each given image."""
-        if isinstance(given, str | Path):
-            raise InputError(f"Give a list of images, not the one path {given}.")
-        size = self._model.source_size
-        pixels, digests = np.empty((len(given), size, size, 3), np.uint8), []
-        decoded = images.decode_all((Path(item) if isinstance(item, str) else item for item in given), size)
-        for row, picture in enumerate(progress(decoded, "reading", len(given))):
-            pixels[row] = picture
-            digests.append(hashlib.sha256(picture.data).hexdigest())
-        _, distinct, rows = np.unique(digests, return_index=True, return_inverse=True)
-        return features.extract(self._model.settings, self._model.encoder, pixels, distinct)[distinct], rows
+    def details(self, images: Images) -> pd.DataFrame:
+        """Each image's label with its probability, the runners-up, the nearest example, and its odds as an outsider."""
+        probabilities, outsider, vectors = self._judge(images)
+        labels = pd.Series([*self.classes_, UNKNOWN], dtype=object).to_numpy()
+        if self.unknown:
+            probabilities = np.column_stack([probabilities * (1 - outsider[:, None]), outsider])
+        ranks = np.argsort(-probabilities[:, : len(self.classes_)], 1, kind="stable")
+        if self.unknown:  # it comes first where it is likelier than all the classes together
+            first = np.column_stack([np.full(len(ranks), len(self.classes_)), ranks[:, :-1]])
+            ranks = np.where(outsider[:, None] > 0.5, first, ranks)
 
-    def _name_vectors(self, labels: Sequence[Hashable], names: Mapping[Any, str]) -> Tensor:
-        self._model.check_words()
-        described = classes.describe([str(label) for label in labels], {str(key): names[key] for key in names})
-        table, vectors = words.resolve(described, self._model.settings.words)
-        if nameless := words.nameless(table):
-            vectors[:] = 0  # or the named classes would have an edge over the others
-            if self._model.head.NAMES:
-                warnings.warn(f"{nameless} Going by the images alone. {words.ADVICE}.", stacklevel=3)
-        return torch.from_numpy(vectors).to(self._device)
+        table = {}
+        for prefix, chosen in zip(("", "second_", "third_"), ranks.T, strict=False):
+            table[f"{prefix}label"] = labels[chosen]
+            table[f"{prefix}probability"] = probabilities[np.arange(len(chosen)), chosen]
+        cosines, nearest = graph.nearest(vectors, self._vectors, 1)
+        table["nearest_example"] = self._examples["name"].to_numpy()[nearest[:, 0].numpy()]
+        table |= {"similarity": cosines[:, 0].numpy(), "outsider_probability": outsider}
+        return pd.DataFrame(table)
+
+    def save(self, path: str | Path) -> None:
+        """Write the examples' vectors and labels to one safetensors file. It holds no picture and no pickle."""
+        if not self.classes_:
+            raise InputError("Call fit with some labelled examples first.")
+        if others := [label for label in self.classes_ if not isinstance(label, str | int | float)]:
+            raise InputError(f"Only labels that are text or numbers can be saved, and {others[0]!r} is neither.")
+        facts = {"format": FORMAT, "model": self._model.source, "digest": self._model.digest, "names": self._names}
+        facts |= {"inductive": self.inductive, "unknown": self.unknown, "examples": self._examples.to_dict("list")}
+        weights.write({"vectors": self._vectors}, Path(path).expanduser(), {"fslib-classifier": json.dumps(facts)})
+
+    @classmethod
+    def load(cls, path: str | Path, device: str = "auto", model: str | Path | None = None) -> Self:
+        """Open what `save` wrote. `model` says where its model is now, if that has moved."""
+        path = Path(path).expanduser()
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                facts = json.loads((file.metadata() or {})["fslib-classifier"])
+        except (safetensors.SafetensorError, OSError, KeyError, json.JSONDecodeError) as error:
+            raise InputError(f"{path} is missing or damaged, or was not written by Classifier.save.") from error
+        store.check_format(facts["format"], path, FORMAT)
+        classifier = cls(model or facts["model"], facts["inductive"], device, unknown=facts["unknown"])
+        if classifier._model.digest != facts["digest"]:
+            raise InputError(f"{model or facts['model']} is not the model that {path} was saved with. Fit it again.")
+        examples = pd.DataFrame(facts["examples"], dtype=object)
+        return classifier._set(examples, weights.read(path)["vectors"], facts["names"])
 
 
-def classify_folder(classifier: Classifier, support: str | Path, query: str | Path) -> pd.DataFrame:
-    """Label the images in and below `query` from the class folders of `support`: path, label, probability."""
-    support, query = Path(support).expanduser(), Path(query).expanduser()
-    examples, paths = readers.class_files(support), images.image_files(query)
-    if not paths:
-        raise InputError(f"{query} holds no images. At least 1 is needed.")
-    labels = [label for label, files in examples.items() for _ in files]
-    classifier.fit([file for files in examples.values() for file in files], labels, readers.given_names(support))
-    probabilities = classifier.predict_proba(paths)
-    best = [classifier.classes_[number] for number in probabilities.argmax(1)]
-    return pd.DataFrame({"path": paths, "label": best, "probability": probabilities.max(1).astype(float).round(4)})
+def _as_pictures(images: Any, may_be_grey: bool) -> list[Picture]:
+    """`may_be_grey` says whether an array of shape (3, H, W) can be three grey images, and not one in colour."""
+    if isinstance(images, str | Path):
+        raise InputError(f"Give a list of images, not the one path {images}.")
+    shape = tuple(getattr(images, "shape", ()))
+    is_colour = len(shape) == 3 and (shape[2] in CHANNELS or (shape[0] in CHANNELS and not may_be_grey))
+    if isinstance(images, Image | bytes) or len(shape) == 2 or is_colour:
+        raise InputError("Give a list of images. This is a single one: write [image].")
+    if hasattr(images, "samples"):
+        raise InputError("Of an ImageFolder, give the paths: [path for path, _ in folder.samples].")
+    return [Path(item).expanduser() if isinstance(item, str) else item for item in images]
 
 
-def write_predictions(table: pd.DataFrame, path: Path | None) -> None:
-    """As CSV, to a file or else to standard output."""
-    cells = table.assign(path=table["path"].map(as_cell), label=table["label"].map(as_cell))
-    if path is None:
-        print(cells.to_csv(index=False, lineterminator="\n"), end="")
-        return
-    with store.atomic(path) as temporary:
-        cells.to_csv(temporary, index=False, errors="surrogateescape")
+def _as_labels(labels: Any) -> list[Any]:
+    """Plain values, also from a tensor, an array or a column."""
+    if hasattr(labels, "shape"):
+        if len(labels.shape) == 0 or tuple(labels.shape[1:]) not in ((), (1,)):
+            raise InputError(f"Give one label for each image, not an array of shape {tuple(labels.shape)}.")
+        labels = labels.flatten() if isinstance(labels, Tensor) else np.asarray(labels).ravel()
+    if isinstance(labels, str):
+        raise InputError(f"Give a list of labels, not the one text {labels!r}.")
+    return [label.item() if hasattr(label, "item") else label for label in labels]

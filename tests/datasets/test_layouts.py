@@ -22,7 +22,7 @@ ABC = ["ant", "bee", "cat"]
 
 
 def write(root, files):
-    """`files` maps paths to text. A path with no text is a folder if it ends in a slash, and else an image of its own."""
+    """`files` maps paths to text. One with no text is an image of its own, or with a last slash a folder."""
     for name, text in files.items():
         path = root / name
         (path if name.endswith("/") else path.parent).mkdir(parents=True, exist_ok=True)

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torchvision.datasets import ImageFolder
 
 import fslib
 from fslib import Classifier, InputError, cli, predict
 from fslib.fewshot import checkpoint, features
-from fslib.models.head import Blueprint
 
 
 @pytest.fixture(scope="module")
@@ -36,10 +36,11 @@ def right(rows):
     return np.mean([f"/{row['label']}/" in row["path"] for row in rows])
 
 
-def test_the_shipped_model_labels_a_folder_offline(folders, tmp_path, home):
+def test_the_shipped_model_labels_a_folder_offline(folders, tmp_path, capsys):
     rows = run(*folders, tmp_path / "labels.csv")
     assert list(rows[0]) == ["path", "label", "probability"] and len(rows) == 60 and right(rows) > 0.95
-    assert all(1 / 3 <= float(row["probability"]) <= 1 for row in rows) and not home.exists()
+    assert all(1 / 3 <= float(row["probability"]) <= 1 for row in rows)
+    assert capsys.readouterr().err.count("dinov2-small is far better") == 1
 
 
 def test_the_shipped_model_knows_real_drawings(shipped):
@@ -47,18 +48,6 @@ def test_the_shipped_model_knows_real_drawings(shipped):
     drawings = np.stack([emoji.images[emoji.classes["id"].to_numpy()[emoji.labels] == name][:6] for name in names])
     found = shipped.fit(drawings[:, 0], names).predict(drawings[:, 1:].reshape(-1, 32, 32, 3))
     assert np.mean(np.array(found) == np.repeat(names, 5)) > 0.7
-
-
-def test_the_hedge_mixes_logits_70_to_30():
-    class Fixed(fslib.Head):
-        def forward(self, task):
-            return torch.tensor([[[4.0, 2.0]]])
-
-    head = Fixed(Blueprint(torch.empty(0), torch.empty(0)))
-    head.temperature.fill_(2)
-    task = fslib.Task(torch.eye(2)[None], torch.tensor([[0, 1]]), torch.tensor([[[0.6, 0.8]]]), torch.zeros(1, 2, 1))
-    for scores in (predict.Hedged(head)(task), predict.Hedged(head).alone(task)):
-        assert scores.flatten().tolist() == pytest.approx([0.7 * 2 + 0.3 * 6, 0.7 * 1 + 0.3 * 8])
 
 
 def test_order_and_file_names_change_nothing(shipped, folders, tmp_path):
@@ -123,12 +112,17 @@ def test_bad_input_is_explained(shipped, folders, tmp_path, monkeypatch):
     image = np.zeros((8, 8, 3), np.uint8)
     (tmp_path / "empty").mkdir()
     (query / "owl" / "3.png").write_bytes(b"")
+    with pytest.raises(InputError, match="can't be downloaded.*needs a network"):
+        Classifier("nobody/nothing")
     monkeypatch.setitem(sys.modules, "transformers.utils", None)
     faults = {
         "at least 2 classes": lambda: shipped.fit([image], ["fox"]),
         "2 images but 1 labels": lambda: shipped.fit([image] * 2, ["fox"]),
         "the limit is 3000": lambda: shipped.fit(["unread.png"] * 3001, ["fox"] * 3001),
-        "must be uint8": lambda: shipped.fit([image / 2] * 2, ["fox", "owl"]),
+        "This is a single one": lambda: shipped.fit([image] * 2, ["fox", "owl"]).predict(image),
+        "single one": lambda: shipped.predict(torch.zeros(3, 8, 8)),
+        "Of an ImageFolder": lambda: shipped.predict(ImageFolder(support)),
+        "one label for each image": lambda: shipped.fit([image] * 2, np.eye(2)),
         "Call fit": lambda: Classifier().predict([image]),
         "Did you mean 'dinov2-small'": lambda: Classifier("dinov2"),
         r"pip install \"\.\[pretrained\]\"": lambda: Classifier("dinov2-small"),
