@@ -13,7 +13,7 @@ test: .venv/ready
 	$(BIN)/pytest -n 2
 
 lab: .venv/ready
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/fslib lab
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

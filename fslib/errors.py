@@ -7,6 +7,10 @@ from difflib import get_close_matches
 class InputError(ValueError):
     """A file or setting that can't be used. The message names the cause."""
 
+    def _render_traceback_(self) -> list[str]:
+        """In a notebook, the message stands alone."""
+        return [f"InputError: {self}"]
+
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a mistyped name, with the nearest valid one."""

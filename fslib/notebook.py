@@ -1,23 +1,151 @@
-"""What every notebook starts with."""
+"""What every notebook starts and ends with."""
 
 import os
+import re
 from collections.abc import Mapping
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from fslib.core import hardware
-from fslib.core.config import Common, in_one_run
+import numpy as np
+import pandas as pd
+
+from fslib.core import hardware, store
+from fslib.core.config import Common, Kind, in_one_run
+from fslib.core.progress import notice
+from fslib.core.shipped import SHIPPED
+from fslib.datasets import prepared
+from fslib.errors import InputError
+from fslib.fewshot import experiment
 from fslib.fewshot.config import Settings
+from fslib.fewshot.model_file import FILE
+from fslib.fewshot.pipeline import Model
+from fslib.results import Results, check_demo_folder
 
-PLAIN = (type(None), str, int, float, list, tuple, dict, Path)
-Kind = TypeVar("Kind", bound=Common)
+PLAIN = (type(None), str, int, float, list, tuple, range, dict, Path, np.generic, np.ndarray)
+PATHS = ("dataset", "unlabelled", "words", "support", "query", "model")
+_at_start: dict[Path, int] = {}  # when each file of the results folder was last written
 
 
 def notebook_settings(variables: Mapping[str, Any], kind: type[Kind] = Settings) -> Kind:  # type: ignore[assignment]
-    """Resolve, validate and show the settings that a notebook's parameters give. Pass `globals()`."""
+    """Resolve, validate and show the settings that a notebook's parameters give. Pass `globals()`.
+
+    It also moves from the notebooks' folder up to the project's, where the command line reads and writes.
+    """
+    _refuse_near_misses(variables, kind)
     # A cell that is run again may find a trained `model` or a tensor `query`, which are no parameters.
     given = {name: variables[name] for name in kind.model_fields if isinstance(variables.get(name, ...), PLAIN)}
+    given = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in given.items()}
+    if "FSLIB_RUN" not in os.environ:
+        _leave_notebooks_folder()
+        given |= _beside_notebooks(given)
     s = kind.of(**{"profile": "demo", **given})
-    print(f"Running on {hardware.describe(hardware.choose(s.device))}.")
-    print(", ".join(f"{name}={value}" for name, value in s.model_dump().items() if name in given))
+    if s.profile == "demo":
+        check_demo_folder(_out(s))
+
+    print(f"Running on {hardware.describe(hardware.choose(s.device))}. Results go to {_out(s).absolute()}")
+    print(", ".join(f"{name}={value!r}" for name, value in s.model_dump().items() if name in given))
+    _at_start.clear()
+    _at_start.update(_stamps(s))
     return in_one_run(s, os.environ.get("FSLIB_RUN"))
+
+
+def _refuse_near_misses(variables: Mapping[str, Any], kind: type[Common]) -> None:
+    """A mistyped parameter would be ignored. In a kernel, only what was typed since the parameters counts."""
+    names, cells = list(variables), variables.get("In")
+    if isinstance(cells, list):
+        starts = [number for number, cell in enumerate(cells) if re.search(r"^profile *=", cell, re.MULTILINE)]
+        typed = cells[starts[-1]] if starts else ""
+        names = re.findall(r"^(\w+) *=", typed, re.MULTILINE)
+    for name in names:
+        if name not in kind.model_fields and isinstance(variables.get(name, ...), PLAIN) and not name.startswith("_"):
+            for nearest in get_close_matches(name, kind.model_fields, n=1, cutoff=0.8):
+                raise InputError(f"Unknown parameter {name!r}. Did you mean {nearest!r}?")
+
+
+def _leave_notebooks_folder() -> None:
+    here = Path.cwd()
+    if here.name == "notebooks" and (here / "00_overview.ipynb").exists():
+        os.chdir(here.parent)
+
+
+def _beside_notebooks(given: dict[str, Any]) -> dict[str, str]:
+    """The inputs that are found from the notebooks' folder alone."""
+    found = {}
+    for name in PATHS:
+        value = given.get(name)
+        if not isinstance(value, str | Path) or Path(value).expanduser().exists():
+            continue
+        if Path("notebooks").is_dir() and Path("notebooks", value).exists():
+            found[name] = os.path.normpath(Path("notebooks", value).absolute())
+            notice(f"Paths are read from {Path.cwd()}, where {value} is not. Taking {found[name]}.")
+    return found
+
+
+def _out(s: Common) -> Path:
+    return Path(s.out).expanduser()
+
+
+def _stamps(s: Common) -> dict[Path, int]:
+    places = ("*", "arrays/*", "models/*")
+    files = [path for place in places for path in _out(s).glob(place) if path.is_file() and path.suffix != ".lock"]
+    return {path: path.stat().st_mtime_ns for path in sorted(files)}
+
+
+def written(s: Common) -> None:
+    """Say which files the notebook has written since it read its settings."""
+    names = [str(path.relative_to(_out(s))) for path, stamp in _stamps(s).items() if _at_start.get(path) != stamp]
+    print(f"Wrote to {s.out}: {', '.join(names)}." if names else "This notebook wrote no results.")
+
+
+def measured() -> Results:
+    """The results that come with fslib."""
+    return Results(SHIPPED / "figures")
+
+
+def check(*experiments: Settings) -> None:
+    """Refuse any of these that could not run, before the first of them trains."""
+    for s in experiments:
+        experiment.resolve(s)
+
+
+def fitting_shots(s: Settings) -> list[int]:
+    """`s.shots`, less those of the profile that the set is too small for."""
+    smallest = np.bincount(prepared.load(s.dataset).labels).min()
+    fitting = [count for count in s.shots if count + s.n_query <= smallest]
+    if s.is_chosen("shots") or not fitting:
+        return list(s.shots)
+    if len(fitting) < len(s.shots):
+        print(f"The smallest class has {smallest} images, so the shots are {fitting}.")
+    return fitting
+
+
+def reading(s: Settings, name: str) -> Settings:
+    """Settings whose method reads the setting that a notebook varies."""
+    if name in experiment.resolve(s).method.settings:
+        return s
+    print(f"{s.method} has no `{name}` to vary, so this notebook studies hybrid.")
+    return s.but(method="hybrid", options={})
+
+
+def add_trials(results: Results, dataset: str, trials: list[pd.DataFrame]) -> None:
+    """Store what some searches tried. Earlier searches of other methods, backbones and shots stay."""
+    if not trials:
+        return
+    table, key = pd.concat(trials), ["backbone", "n_shot", "method"]
+    if earlier := results.arrays("search", dataset):
+        kept = pd.DataFrame({column: earlier.get(column, "") for column in table})
+        table = pd.concat([kept[~kept.set_index(key).index.isin(table.set_index(key).index)], table])
+    results.add_arrays("search", dataset, **{str(column): table[column].tolist() for column in table})
+
+
+def keep(model: Model) -> Path:
+    """Save a model in the run's models/, and as the run's own model. Returns the first, which is never replaced."""
+    folder, latest = _out(model.settings) / "models", _out(model.settings) / FILE
+    path = model.save(folder / f"{model.folder.name}.safetensors")
+    if latest.exists():
+        content = latest.read_bytes()
+        if not any(content == other.read_bytes() for other in folder.glob("*.safetensors")):
+            latest.rename(folder / f"earlier-{store.digest(content)}.safetensors")
+    model.save(latest)
+    return path

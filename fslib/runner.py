@@ -1,5 +1,6 @@
 """Run the notebooks in order through papermill, and bind them into one report."""
 
+import logging
 import os
 import sys
 import uuid
@@ -12,17 +13,14 @@ import papermill
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
-from nbconvert import HTMLExporter
 
-from fslib import report, semi
-from fslib.core import hardware, store
+from fslib import semi
+from fslib.core.config import Common, of_an_experiment
+from fslib.core.shipped import SHIPPED
 from fslib.errors import InputError, unknown
 from fslib.fewshot.config import Settings
-from fslib.results import Results, check_demo_folder
 
-PACKAGE = Path(__file__).parent
-NOTEBOOKS = PACKAGE / "notebooks" if (PACKAGE / "notebooks").is_dir() else PACKAGE.parent / "notebooks"
-DEMO_NOTICE = "> **This is a demo on small bundled data. It shows how fslib works, and is no verdict on the papers.**"
+KINDS: dict[str, type[Common]] = {"semi": semi.Settings, "fewshot": Settings}
 
 
 class OwnKernel(AsyncKernelManager):
@@ -33,8 +31,10 @@ class OwnKernel(AsyncKernelManager):
 
 
 def find(names: Sequence[str]) -> list[Path]:
-    """Notebooks by path, name or number. No name means all."""
-    ours = sorted(NOTEBOOKS.glob("[0-9][0-9]_*.ipynb"))
+    """Notebooks by path, name or number. No name means all. A working folder's copies go before the shipped ones."""
+    ours = sorted(SHIPPED.glob("notebooks/[0-9][0-9]_*.ipynb"))
+    if not Path("results.csv").exists():  # in a run's folder, notebooks/ holds executed copies
+        ours = [local if (local := Path("notebooks", path.name)).is_file() else path for path in ours]
     known = {alias: path for path in ours for alias in (path.name, path.stem, path.name[:2], path.name[1])}
     for name in names:
         if name not in known and not (name.endswith(".ipynb") and Path(name).is_file()):
@@ -42,38 +42,70 @@ def find(names: Sequence[str]) -> list[Path]:
     return [Path(name) if Path(name).is_file() else known[name] for name in names] or ours
 
 
-def run(names: Sequence[str], profile: str, out: str | None, parameters: Mapping[str, str]) -> Path:
+def _kind(path: Path) -> str:
+    return "semi" if "n_labels" in papermill.inspect_notebook(str(path)) else "fewshot"
+
+
+def accepted(path: Path) -> set[str]:
+    """A notebook's parameters. One whose metadata has `fslib.all_settings_but` takes the other settings too."""
+    declared, metadata = set(papermill.inspect_notebook(str(path))), nbformat.read(path, 4).metadata
+    if (excepted := metadata.get("fslib", {}).get("all_settings_but")) is None:
+        return declared
+    return declared | (of_an_experiment(KINDS[_kind(path)]) - set(excepted))
+
+
+def _checked(paths: list[Path], given: Mapping[str, Any]) -> tuple[dict[Path, dict[str, Any]], Common]:
+    """Each notebook's parameters as typed values, so that `false` is False, and the settings that they all share."""
+    takes = {path: accepted(path) for path in paths}
+    for name in given.keys() - {"profile", "out"}:
+        if not any(name in names for names in takes.values()):
+            raise unknown("parameter", name, set().union(*takes.values()))
+    values: dict[Path, dict[str, Any]] = {}
+    for label, kind in KINDS.items():
+        if own := [path for path in paths if _kind(path) == label]:
+            wanted = {"profile", "out"}.union(*(takes[path] for path in own)) & set(kind.model_fields)
+            s = kind.of(**{name: given[name] for name in given if name in wanted})
+            typed = {**given, **s.pick(*wanted & set(given))}
+            values |= {path: {name: typed[name] for name in given if name in takes[path]} for path in own}
+    return values, s
+
+
+def run(names: Sequence[str], profile: str, out: str | None, parameters: Mapping[str, Any]) -> Path:
     """Execute notebooks and return the report's path. Every parameter is checked before a kernel starts."""
-    declared = {path: set(papermill.inspect_notebook(str(path))) for path in find(names)}
-    for name in parameters:
-        if not any(name in names for names in declared.values()):
-            raise unknown("parameter", name, set().union(*declared.values()))
-    given = {"profile": profile, "out": out, **parameters}
-    values = {}
-    for path, own in declared.items():
-        kind, wanted = semi.Settings if "n_labels" in own else Settings, own | {"profile", "out"}
-        s = kind.of(**{name: given[name] for name in given if name in wanted & set(kind.model_fields)})  # type: ignore[arg-type]
-        typed = given | s.pick(*given)  # so that `false` is False
-        values[path] = {name: typed[name] for name in given if name in own}
+    paths = find(names)
+    values, s = _checked(paths, {"profile": profile, "out": out, **parameters})
+
+    from fslib import report  # these take seconds to import
+    from fslib.core import hardware, store
+    from fslib.report import page
+    from fslib.results import Results, check_demo_folder
+
     folder = Path(s.out).expanduser()
     if s.profile == "demo":
         check_demo_folder(folder)
+    for path in paths:
+        if (folder / "notebooks").resolve() == path.parent.resolve():
+            raise InputError(f"The executed copy would overwrite {path}. Name another folder with --out.")
     print(f"Device: {hardware.describe(hardware.choose(s.device))}. Store: {store.home()}", file=sys.stderr)
 
     (folder / "notebooks").mkdir(parents=True, exist_ok=True)
-    (folder / "report.html").unlink(missing_ok=True)
-    os.environ["FSLIB_RUN"] = uuid.uuid4().hex
-    executed = [_execute(path, folder, values[path]) for path in declared]
+    os.environ["FSLIB_RUN"] = uuid.uuid4().hex  # so that the kernels retrain each stage once between them
+    try:
+        for path in paths:
+            _execute(path, folder, values[path])
+    finally:
+        del os.environ["FSLIB_RUN"]
     if len((results := Results(folder)).table):
         report.redraw(results, folder)
-    return _bind(executed, folder / "report.html", s.profile)
+    return page.write(sorted((folder / "notebooks").glob("*.ipynb")), folder / "report.html")
 
 
-def _execute(path: Path, folder: Path, parameters: dict[str, Any]) -> nbformat.NotebookNode:
+def _execute(path: Path, folder: Path, parameters: dict[str, Any]) -> None:
+    """The executed copy takes the place of an earlier one only if it ran to its end."""
     print(f"Running {path.stem}", file=sys.stderr)
-    target = folder / "notebooks" / path.name
-    if target.resolve() == path.resolve():
-        raise InputError(f"The executed copy would overwrite {path}. Name another folder with --out.")
+    target = folder / "unfinished" / path.name
+    target.parent.mkdir(exist_ok=True)
+    logging.getLogger("papermill").setLevel(logging.ERROR)  # it would warn of each setting that the cell doesn't list
     try:
         notebook = papermill.execute_notebook(
             nbformat.read(path, 4),
@@ -95,19 +127,6 @@ def _execute(path: Path, folder: Path, parameters: dict[str, Any]) -> nbformat.N
     # papermill takes an interrupt or a `sys.exit` for a good end.
     if any(cell.cell_type == "code" and cell.source.strip() and not cell.execution_count for cell in notebook.cells):
         raise InputError(f"{path.stem} stopped before its last cell. The same command resumes.")
-    return notebook
-
-
-def _bind(notebooks: list[nbformat.NotebookNode], path: Path, profile: str) -> Path:
-    """The prose and outputs of all notebooks as one page, without code or progress bars."""
-    cells = [nbformat.v4.new_markdown_cell(DEMO_NOTICE)] * (profile == "demo")
-    cells += [cell for notebook in notebooks for cell in notebook.cells]
-    for number, cell in enumerate(cells):
-        cell.id = f"cell-{number}"
-        if cell.cell_type == "code":
-            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
-    exporter = HTMLExporter(exclude_input=True, exclude_output_prompt=True, exclude_input_prompt=True)
-    page, _ = exporter.from_notebook_node(nbformat.v4.new_notebook(cells=cells), {"metadata": {"name": "fslib report"}})
-    with store.atomic(path) as temporary:
-        temporary.write_text(page, encoding="utf-8")
-    return path
+    target.replace(folder / "notebooks" / path.name)
+    if not any(target.parent.iterdir()):
+        target.parent.rmdir()

@@ -19,7 +19,7 @@ LAYERS = [
     ["fewshot", "semi"],
     ["predict"],
     ["report"],
-    ["notebooks", "notebook"],
+    ["notebook"],
     ["runner", "check"],
     ["cli"],
     ["__init__", "__main__"],

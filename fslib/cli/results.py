@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from fslib.core.shipped import SHIPPED
+
 
 def declare(commands: argparse._SubParsersAction) -> None:
     command = commands.add_parser("figures", help="redraw every figure and table from stored results")
@@ -22,6 +24,8 @@ def figures(arguments: argparse.Namespace) -> None:
     from fslib.results import Results
 
     results = Results(arguments.results)
+    if arguments.results == "figures" and arguments.out and not results.folder.exists():
+        results = Results(SHIPPED / "figures")
     usual = results.folder / "paper" if arguments.style == "paper" else results.folder
     folder = Path(arguments.out).expanduser() if arguments.out else usual
     print(f"Drew {len(report.redraw(results, folder, arguments.style))} files in {folder}")

@@ -31,7 +31,7 @@ def _as_list(value: object) -> object:
     """`-p shots 1,5` and `-p shots 5` both mean a list."""
     if isinstance(value, str):
         return [item.strip(" '\"") for item in value.strip("[]() ").split(",") if item.strip()]
-    return [value] if isinstance(value, int) else value
+    return [value] if isinstance(value, int | Path) else list(value) if isinstance(value, range) else value
 
 
 def _device(name: str) -> str:
@@ -111,14 +111,21 @@ class Common(BaseModel):
         return self.model_dump(mode="json", include=set(names))
 
 
+def _affects(kind: type[Common]) -> dict[str, Affects]:
+    return {name: item for name, field in kind.model_fields.items() for item in field.metadata if type(item) is Affects}
+
+
 def affecting(s: Common, stages: Collection[str], read: Collection[str]) -> dict[str, Any]:
     """The settings that can change the outcome of some stages. `read` names the optional ones that are in use."""
-    names = []
-    for name, field in type(s).model_fields.items():
-        (affects,) = (item for item in field.metadata if isinstance(item, Affects))
-        if affects.stage in stages and (name in read or not affects.optional):
-            names.append(name)
-    return s.pick(*names)
+    found = _affects(type(s))
+    return s.pick(
+        *(name for name in found if found[name].stage in stages and (name in read or not found[name].optional))
+    )
+
+
+def of_an_experiment(kind: type[Common]) -> set[str]:
+    """The settings that any notebook that trains can take."""
+    return {*Common.model_fields, "dataset", *(name for name, affects in _affects(kind).items() if affects.stage)}
 
 
 Kind = TypeVar("Kind", bound=Common)

@@ -118,7 +118,7 @@ def resolve(s: Settings, head: type[Head] | None = None, backbone: nn.Module | N
     s = s.but(**{name: value for name, value in suited.items() if not s.is_chosen(name)})
 
     hardware.check_graph(s.n_way * (s.n_shot + max(s.n_query, s.train_queries)), s.layers, device)
-    _check_splits(s, data)
+    check_splits(s, data)
     is_end_to_end = RECIPES[s.recipe].END_TO_END
     if is_end_to_end and (network.frozen or not network.end_to_end or not method.kind.END_TO_END):
         raise InputError(f"{method.name} on {network.name} is built on pretraining: set recipe=fast.")
@@ -134,7 +134,8 @@ def resolve(s: Settings, head: type[Head] | None = None, backbone: nn.Module | N
     return Experiment(s, data, names.to(device), network, method, methods.is_trained(trial))
 
 
-def _check_splits(s: Settings, data: ImageSet) -> None:
+def check_splits(s: Settings, data: ImageSet) -> None:
+    """Refuse a set that is too small for these episodes, and say what would fit."""
     counts = {split: len(sampler.classes) for split, sampler in data.samplers.items()}
     if min(counts.values()) < 2:
         raise InputError(

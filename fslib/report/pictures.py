@@ -1,14 +1,17 @@
 """Pictures that explain, as opposed to figures of results. They show in a notebook and are not stored."""
 
 import io
-import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import seaborn
 from IPython.display import Image
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from fslib.report.style import COLOURS, panels, theme
+from fslib.report.style import COLOURS, panels, shortened, theme
 
 
 def _shown(figure: Figure, title: str) -> Image:
@@ -18,13 +21,66 @@ def _shown(figure: Figure, title: str) -> Image:
 
 
 def image_grid(images: np.ndarray, captions: Sequence[str], title: str, columns: int = 8) -> Image:
+    """A caption may have several lines, each of which is shortened to fit."""
     with theme():
-        figure, grid = panels(-(-len(images) // columns), columns, 1.15, 1.4, title)
+        figure, grid = panels(-(-len(images) // columns), columns, 1.2, 1.5, title)
         for axes in grid.flat:
             axes.set_axis_off()
         for axes, image, caption in zip(grid.flat, images, captions, strict=False):
             axes.imshow(image)
-            axes.set_title(textwrap.fill(caption, 18, max_lines=2, placeholder="…"), fontsize=7)
+            axes.set_title("\n".join(shortened(line, 18) for line in caption.splitlines()), fontsize=8)
+        return _shown(figure, title)
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Points in the plane. Each field may be a tensor or an array."""
+
+    places: Any  # (N, 2)
+    labels: Any  # (N,) which give the colours. -1 is grey
+    starred: Any = ()  # the points whose labels are given
+    edges: Any = None  # (N, N) weights from 0 to 1
+    truth: Any = None  # (N,) a point whose label differs is crossed
+
+
+def graphs(shown: Mapping[str, Graph], title: str) -> Image:
+    """A panel for each graph, all on one scale."""
+    with theme():
+        figure, grid = panels(1, len(shown), 2.7, 2.7, title, sharex=True, sharey=True)
+        for axes, (heading, graph) in zip(grid.flat, shown.items(), strict=True):
+            places, labels, starred = np.asarray(graph.places), np.asarray(graph.labels), list(graph.starred)
+            if graph.edges is not None:
+                pairs = np.argwhere(np.triu(np.asarray(graph.edges), 1) > 0.05)
+                strength = np.asarray(graph.edges)[pairs[:, 0], pairs[:, 1]].clip(0, 1)
+                axes.add_collection(
+                    LineCollection(list(places[pairs]), colors=[(0, 0, 0, s / 2) for s in strength], lw=0.6)
+                )
+            colours = np.array([COLOURS[label % len(COLOURS)] if label >= 0 else (0.7, 0.7, 0.7) for label in labels])
+            axes.scatter(*places.T, c=colours, s=26, zorder=2)
+            axes.scatter(*places[starred].T, c=colours[starred], marker="*", s=220, edgecolors="black", zorder=3)
+            if graph.truth is not None:
+                axes.scatter(*places[labels != np.asarray(graph.truth)].T, c="black", marker="x", s=40, lw=1, zorder=4)
+            axes.set(title=heading, xticks=[], yticks=[])
+        return _shown(figure, title)
+
+
+def heat_map(values: Any, rows: Sequence[str], columns: Sequence[str], title: str) -> Image:
+    with theme():
+        figure, grid = panels(1, 1, 1.6 + 0.55 * len(columns), 0.9 + 0.35 * len(rows), title)
+        names = {"yticklabels": [*map(shortened, rows)], "xticklabels": [*map(shortened, columns)]}
+        seaborn.heatmap(np.asarray(values), ax=grid[0, 0], annot=True, fmt="z.2f", cmap="viridis", cbar=False, **names)
+        grid[0, 0].tick_params(axis="y", rotation=0)
+        return _shown(figure, title)
+
+
+def curves(x: Sequence[float], lines: Mapping[str, Sequence[float]], labels: tuple[str, str], title: str) -> Image:
+    """`labels` name the two axes."""
+    with theme():
+        figure, grid = panels(1, 1, 5, 2.6, title)
+        for (name, values), colour in zip(lines.items(), COLOURS, strict=False):
+            grid[0, 0].plot(x, values, marker="o", color=colour, label=name)
+        grid[0, 0].set(xlabel=labels[0], ylabel=labels[1], xticks=x)
+        grid[0, 0].legend()
         return _shown(figure, title)
 
 
