@@ -43,7 +43,8 @@ def notebook_settings(variables: Mapping[str, Any], kind: type[Kind] = Settings)
     if s.profile == "demo":
         check_demo_folder(_out(s))
 
-    print(f"Running on {hardware.describe(hardware.choose(s.device))}. Results go to {_out(s).absolute()}")
+    device = hardware.describe(hardware.choose(s.device), s.precision)
+    print(f"Running on {device}. Results go to {_out(s).absolute()}")
     print(", ".join(f"{name}={value!r}" for name, value in s.model_dump().items() if name in given))
     _at_start.clear()
     _at_start.update(_stamps(s))

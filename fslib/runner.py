@@ -86,7 +86,9 @@ def run(names: Sequence[str], profile: str, out: str | None, parameters: Mapping
     for path in paths:
         if (folder / "notebooks").resolve() == path.parent.resolve():
             raise InputError(f"The executed copy would overwrite {path}. Name another folder with --out.")
-    print(f"Device: {hardware.describe(hardware.choose(s.device))}. Store: {store.home()}", file=sys.stderr)
+    print(
+        f"Device: {hardware.describe(hardware.choose(s.device), s.precision)}. Store: {store.home()}", file=sys.stderr
+    )
 
     (folder / "notebooks").mkdir(parents=True, exist_ok=True)
     os.environ["FSLIB_RUN"] = uuid.uuid4().hex  # so that the kernels retrain each stage once between them

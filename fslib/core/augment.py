@@ -1,20 +1,24 @@
 """Whole-batch image augmentation on the device. Its randomness comes in as numbers, so it holds no state."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from fslib.core import hardware
 
 DRAWS = 8  # uniform numbers that `augment` needs for each image
 SHIFT_DRAWS = 11  # and that `shift` needs
 
 
 def _standardise(images: Tensor) -> Tensor:
-    return ((images - 115) / 64).contiguous(memory_format=torch.channels_last)
+    return ((images - 115) / 64).contiguous(memory_format=hardware.layout(images.device))
 
 
 def resize(images: Tensor, size: int) -> Tensor:
     """uint8 (N, H, W, 3) images as a network's input of (N, 3, size, size)."""
-    x = images.permute(0, 3, 1, 2).float()
+    x = images.permute(0, 3, 1, 2).contiguous(memory_format=hardware.layout(images.device)).float()
     return _standardise(x if x.shape[-1] == size else F.interpolate(x, size, mode="bilinear"))
 
 
@@ -27,8 +31,8 @@ def augment(images: Tensor, draws: Tensor, size: int, min_area: float = 0.5, jit
     columns = (width.copysign(flip))[:, None] * steps + (left * (1 - width))[:, None]  # (N, size)
     rows = height[:, None] * steps + (top * (1 - height))[:, None]
     grid = torch.stack(torch.broadcast_tensors(columns[:, None, :], rows[:, :, None]), -1)  # (N, size, size, 2)
-    x = F.grid_sample(images.permute(0, 3, 1, 2).float(), grid, padding_mode="reflection", align_corners=False)
-    return _recolour(x, colour, jitter)
+    sample = partial(F.grid_sample, padding_mode="reflection", align_corners=False)
+    return _recolour(hardware.off_mps(sample, images.permute(0, 3, 1, 2).float(), grid), colour, jitter)
 
 
 def _recolour(x: Tensor, colour: list[Tensor], jitter: float) -> Tensor:

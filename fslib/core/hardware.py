@@ -1,33 +1,74 @@
 """Which device runs the work, and the switches that make it fast."""
 
 import ctypes
+import os
 import platform
+import shutil
+from collections.abc import Callable
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 import psutil
 import torch
+from torch import Tensor, nn
 
 from fslib.core import parallel
+from fslib.core.progress import notice
 from fslib.errors import InputError
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+OTHER_BUILD = "Install the build that pytorch.org names for this card"
+
+Module = TypeVar("Module", bound=nn.Module)
+_notice_once = cache(notice)
 
 
 def choose(name: str = "auto") -> torch.device:
-    """The named device. `auto` takes CUDA, then MPS, then the CPU."""
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    device = torch.device(next(kind for kind in available if available[kind]) if name == "auto" else name)
-    if not available[device.type] or (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()):
-        raise InputError(f"device={name}, but PyTorch finds no such GPU here. Use device=auto or device=cpu.")
+    """The named device. `auto` takes CUDA, then MPS, then the CPU, and says why if a card is of no use."""
+    if name in ("auto", "cuda") and torch.cuda.is_available() and "LOCAL_RANK" in os.environ:
+        name = f"cuda:{os.environ['LOCAL_RANK']}"  # under torchrun, each process has a card of its own
+    if name == "auto":
+        if torch.backends.mps.is_available():
+            return torch.device("mps")
+        if not (obstacle := _cuda_obstacle(torch.device("cuda"))):
+            return torch.device("cuda")
+        if torch.cuda.is_available() or shutil.which("nvidia-smi"):
+            _notice_once(f"Running on the CPU, since {obstacle}.")
+        return torch.device("cpu")
+
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise InputError(f"Unknown device {name!r}. Choices: auto, cpu, mps, cuda, cuda:1 and so on.") from error
+    if device.type == "cuda" and (obstacle := _cuda_obstacle(device)):
+        raise InputError(f"device={name}, but {obstacle}. Use device=auto or device=cpu.")
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        raise InputError("device=mps, but PyTorch finds no such GPU here. Use device=auto or device=cpu.")
     return device
 
 
-def describe(device: torch.device) -> str:
-    """The device in words, as result rows name it."""
+def _cuda_obstacle(device: torch.device) -> str:
+    """Why a card can't be used, if it can't. One that PyTorch finds may still be too old for its kernels."""
+    if not torch.cuda.is_available() and not (torch.version.cuda or torch.version.hip):
+        return f"PyTorch finds no such GPU: this build of it has no CUDA. {OTHER_BUILD}"
+    if not torch.cuda.is_available() or (device.index or 0) >= torch.cuda.device_count():
+        return "PyTorch finds no such GPU here. Check the driver and CUDA_VISIBLE_DEVICES"
+    try:
+        if device.index is not None and torch.cuda.device_count() > 1:
+            torch.cuda.set_device(device)  # or pinned memory and seeding would open card 0 too
+        torch.ones(1, device=device).add(1).item()
+    except RuntimeError as error:
+        return f"this build of PyTorch can't compute on the GPU ({str(error).splitlines()[0]}). {OTHER_BUILD}"
+    return ""
+
+
+def describe(device: torch.device, precision: str = "auto") -> str:
+    """The device and its precision in words, as result rows name them."""
+    used = "bf16" if precision == "auto" and has_bf16(device) else "float32"
     if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    return f"{device.type}, {torch.get_num_threads()} threads, {'bf16' if has_bf16(device) else 'float32'}"
+        return f"{torch.cuda.get_device_name(device)}, {used}"
+    return f"{device.type}, {torch.get_num_threads()} threads, {used}"
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -39,8 +80,34 @@ def has_bf16(device: torch.device) -> bool:
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
     """Mixed precision for a backbone. Heads always run in float32."""
+    if device.type == "cuda":  # TF32 has 10 bits of precision. The switch is global, since gradients need it too
+        torch.backends.cudnn.allow_tf32 = precision == "auto"
     enabled = precision == "auto" and has_bf16(device)
     return torch.autocast("cuda" if device.type == "cuda" else "cpu", torch.bfloat16, enabled=enabled)
+
+
+def layout(device: torch.device) -> torch.memory_format:
+    """Channels last is faster, but under it MPS gives wrong gradients of batch norm, and crashes in pooling."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
+def place(module: Module, device: torch.device) -> Module:
+    """A network on the device, in a layout that is safe there."""
+    if device.type == "mps":
+        module.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    return module.to(device)
+
+
+def off_mps(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+    """Compute on the CPU what MPS lacks or gets wrong. Gradients pass through, and other devices are left alone."""
+    if not tensors[0].is_mps:
+        return function(*tensors)
+    return function(*(x.cpu() for x in tensors)).contiguous().to(tensors[0].device)
+
+
+def free_memory(device: torch.device) -> float:
+    """In bytes. MPS shares the computer's."""
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
 
 
 @cache
@@ -63,13 +130,13 @@ def check_graph(nodes: int, layers: int, device: torch.device) -> None:
         )
 
 
-def send(array: np.ndarray, device: torch.device) -> torch.Tensor:
+def send(array: np.ndarray, device: torch.device) -> Tensor:
     """Copy a host array to the device without waiting for queued work."""
     tensor = torch.from_numpy(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
-def send_share(batch: np.ndarray, device: torch.device) -> torch.Tensor:
+def send_share(batch: np.ndarray, device: torch.device) -> Tensor:
     """This process's part of a batch that all processes drew alike, on the device."""
     return send(parallel.share(batch), device)
 
@@ -79,10 +146,10 @@ class Pixels:
 
     def __init__(self, images: np.ndarray, device: torch.device) -> None:
         self.images, self.device = images, device
-        fits = device.type == "cuda" and images.nbytes < torch.cuda.mem_get_info(device)[0] / 2
+        fits = device.type == "cuda" and images.nbytes < free_memory(device) / 2
         self.resident = torch.tensor(images, device=device) if fits else None
 
-    def __getitem__(self, rows: np.ndarray) -> torch.Tensor:
+    def __getitem__(self, rows: np.ndarray) -> Tensor:
         if self.resident is not None:
             return self.resident[send(rows, self.device)]
         return send(self.images[rows], self.device)

@@ -1,6 +1,5 @@
 """Several processes under torchrun. Outside a process group, each function acts as for one process."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -26,9 +25,7 @@ def is_leader() -> bool:
 
 @contextmanager
 def group(device: torch.device) -> Iterator[None]:
-    """Join the other processes that torchrun started."""
-    if device.type == "cuda":
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    """Join the other processes that torchrun started. On CUDA, `device` must be the current card."""
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield
@@ -66,7 +63,7 @@ class _Mean(torch.autograd.Function):
 
 
 class BatchNorm(nn.modules.batchnorm._BatchNorm):
-    """Batch norm over the batches of all processes. PyTorch's SyncBatchNorm does this on GPUs alone."""
+    """Batch norm over the batches of all CPU processes. PyTorch's SyncBatchNorm serves GPUs alone."""
 
     def _check_input_dim(self, input: Tensor) -> None:
         """Feature maps and flat features are both welcome."""
@@ -91,7 +88,10 @@ def spread(model: nn.Module) -> nn.Module:
     """The model as one of several that train in step, and together equal one model on the whole batch."""
     if size() == 1:
         return model
-    for module in model.modules():
-        if isinstance(module, nn.modules.batchnorm._BatchNorm):
-            module.__class__ = BatchNorm
+    if next(model.parameters()).is_cuda:
+        model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+    else:
+        for module in model.modules():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.__class__ = BatchNorm
     return nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)

@@ -88,9 +88,13 @@ def fit(plan: Plan, folder: Path | None = None, on_point: OnPoint | None = None)
 
     for step in progress(range(state.step, plan.steps), plan.label, plan.steps, state.step):
         # one step
-        with seeded(hash((plan.seed, step))):
-            loss = model(step, np.random.default_rng([plan.seed, step]))
-        loss.backward()
+        try:
+            with seeded(hash((plan.seed, step))):
+                loss = model(step, np.random.default_rng([plan.seed, step]))
+            loss.backward()
+        except torch.OutOfMemoryError as error:
+            advice = "Use smaller batches or images, fewer queries, or a narrower network."
+            raise InputError(f"The GPU's memory ran out while {plan.label}. {advice}") from error
         for optimiser in plan.optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = optimiser.defaults["lr"] * plan.rate(step)

@@ -95,6 +95,12 @@ def prepare(
     return _with_warnings(imageset.read(target))
 
 
+def ready() -> list[str]:
+    """The names that need no preparing: the bundled sets, then those in the store."""
+    stored = [file.parent.name for file in sorted(store.home().glob("sets/*/set.json"))]
+    return [name for name, about in known.KNOWN.items() if about.bundled] + stored
+
+
 def _load_bundled(name: str, archive: Path) -> ImageSet:
     def build(work: Path) -> dict[str, Any]:
         _write(known.unpack(archive), name, known.about(name).size, {}, work)
@@ -180,8 +186,7 @@ def _refuse_taken_name(name: str, path: Path) -> None:
 def _path(text: str) -> Path:
     path = Path(text).expanduser()
     if _is_name(text) and not path.exists():
-        stored = [file.parent.name for file in store.home().glob("sets/*/set.json")]
-        raise unknown("data set or folder", text, {*known.KNOWN, *stored})
+        raise unknown("data set or folder", text, {*known.KNOWN, *ready()})
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     if not path.is_dir() and path.suffix.lower() != ".npz":

@@ -90,7 +90,7 @@ class Experiment:
         }
 
     def new_encoder(self) -> Encoder:
-        return self.backbone.build(self.s, not self.recipe.END_TO_END).to(self.device)
+        return hardware.place(self.backbone.build(self.s, not self.recipe.END_TO_END), self.device)
 
     def blueprint(self, vectors: Tensor) -> Blueprint:
         """`vectors` are the features of all images."""

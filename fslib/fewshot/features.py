@@ -13,8 +13,18 @@ from fslib.fewshot.config import Settings
 from fslib.models.encoder import Encoder, ExternalEncoder
 
 VIEWS = [(1.0, False), (1.5, True), (1.0, True), (1.25, False)]  # (size as a multiple of image_size, mirrored)
+MAPS_AT_ONCE = 4  # of the first layer's size, which a network holds at its peak
 WHITENING_IMAGES = 15_000
 COMPONENTS = 640  # the most that are whitened
+
+
+def batch_size(s: Settings, device: torch.device) -> int:
+    """Images at a time: what fits a CPU's cache, or a quarter of a GPU's free memory."""
+    if device.type == "cpu":
+        return max(1, 2**17 * s.stride**2 // s.image_size**2)
+    side = s.image_size * max(scale for scale, _ in VIEWS[: s.views]) / s.stride
+    an_image = 4 * MAPS_AT_ONCE * max(s.width, 64) * side**2  # bytes, in float32
+    return int(np.clip(hardware.free_memory(device) / 4 / an_image, 1, 512))
 
 
 def _pooled(s: Settings, encoder: Encoder, images: np.ndarray, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
@@ -24,7 +34,7 @@ def _pooled(s: Settings, encoder: Encoder, images: np.ndarray, rows: np.ndarray)
     if images.ndim == 2:  # ready features
         yield rows, hardware.send(images[rows], device)
         return
-    size = max(1, (2**17 if device.type == "cpu" else 2**22) * s.stride**2 // s.image_size**2)
+    size = batch_size(s, device)
     for batch in progress(np.split(rows, range(size, len(rows), size)), "features"):
         pixels, pooled = hardware.send(images[batch], device), []
         for scale, mirrored in VIEWS[: s.views]:

@@ -118,7 +118,7 @@ def evaluate(
 
     def build(work: Path | None) -> dict[str, Any]:
         scores = evaluation_accuracies(s, data, model.head, view, protocol)
-        return {"scores": scores, "commit": store.commit(), "device": hardware.describe(view.device)}
+        return {"scores": scores, "commit": store.commit(), "device": hardware.describe(view.device, s.precision)}
 
     if edits := _edits(model):  # a model that was changed by hand is a different one
         identity["edited"], facts = edits, build(None)

@@ -33,7 +33,8 @@ def network_stage(e: Experiment, on_point: OnPoint | None = None) -> Path:
             facts = UNTRAINED if e.backbone.frozen else fit(e.recipe.plan(e, encoder, head), work, on_point)
         states = {ENCODER: encoder.stored_state()} | ({} if head is None else {HEAD: head.state_dict()})
         digests = [weights.write(state, work / name) for name, state in states.items() if parallel.is_leader()]
-        return facts | {"weights": digests, "device": hardware.describe(e.device), "processes": parallel.size()}
+        device = hardware.describe(e.device, e.s.precision)
+        return facts | {"weights": digests, "device": device, "processes": parallel.size()}
 
     label, files = f"{e.backbone.name}-{e.data.name}", [ENCODER, HEAD] if with_head else [ENCODER]
     return store.stage("networks", label, e.identity("network"), build, retraining(e.s), files, former.network_key(e))

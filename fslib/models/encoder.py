@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fslib.core.hardware import off_mps
 from fslib.errors import InputError
 from fslib.models.head import unit
 from fslib.models.pretrained import Pretrained
@@ -16,7 +17,7 @@ FEATURE_WIDTH = 128  # the most that whitening keeps
 
 def grid_maxima(maps: Tensor, cells: int) -> Tensor:
     """(N, C, H, W) -> (N, C * cells^2): what is where."""
-    return F.adaptive_max_pool2d(maps, cells).flatten(1).float()
+    return off_mps(lambda x: F.adaptive_max_pool2d(x, cells), maps).flatten(1).float()
 
 
 def channel_means(maps: Tensor) -> Tensor:

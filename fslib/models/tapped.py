@@ -15,17 +15,26 @@ def cnn3(width: int, image_size: int, classes: int) -> nn.Sequential:
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(4 * width * (image_size // 8) ** 2, classes))
 
 
+def deep_cnn(name: str, classes: int, stem: str) -> nn.Module:
+    """One of torchvision's. Its own stem quarters an image's side, so the small one has no stride and no pooling."""
+    import torchvision  # slow to import, and seldom needed
+
+    network = torchvision.models.get_model(name, num_classes=classes)
+    if stem == "small" and name.startswith("densenet"):
+        network.features.conv0, network.features.pool0 = Convolution(3, 64), nn.Identity()
+    elif stem == "small":
+        network.conv1, network.maxpool = Convolution(3, 64), nn.Identity()
+    return network
+
+
 class Tapped(nn.Module):
     """Any CNN, with its hidden layers laid open. Layer l is whatever enters the l-th ReLU."""
 
-    def __init__(self, name: str, width: int, image_size: int, classes: int) -> None:
+    def __init__(self, name: str, width: int, image_size: int, classes: int, stem: str = "imagenet") -> None:
         super().__init__()
-        if name == "cnn3":
-            self.network: nn.Module = cnn3(width, image_size, classes)
-        else:
-            import torchvision  # slow to import, and seldom needed
-
-            self.network = torchvision.models.get_model(name, num_classes=classes)
+        if (name, stem) == ("densenet121", "imagenet") and image_size < 29:
+            raise InputError(f"With stem=imagenet, densenet121 needs image_size=29 or more, not {image_size}.")
+        self.network = cnn3(width, image_size, classes) if name == "cnn3" else deep_cnn(name, classes, stem)
         self.name, self._hidden = name, list[Tensor]()
         self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         for module in self.network.modules():

@@ -38,7 +38,7 @@ class HubModel:
         self.network, self.device = Pretrained(self.source), device
         self.digest = store.digest([REVISION, self.network.size, weights.digest(self.network.state_dict())])
         self.description = f"{name}, which was pretrained elsewhere"
-        self.network.to(device)
+        hardware.place(self.network, device)
 
     def views(self, picture: Picture) -> np.ndarray:
         """(2, size, size, 3): the whole photo squeezed square, and the mirror image of its centre."""
@@ -80,7 +80,7 @@ class TrainedModel:
         self.digest = store.digest([REVISION, self.saved.source_size, s.image_size, s.views, state])
         sets = "mini-imagenet" if self.is_shipped else self.saved.learned_from or "a set that its file doesn't name"
         self.description = f"{name}: {Path(s.method).name} on {Path(s.backbone).name}, trained on {sets}"
-        self.saved.encoder.to(device)
+        hardware.place(self.saved.encoder, device)
         self.saved.head.to(device)
 
     def views(self, picture: Picture) -> np.ndarray:

@@ -54,7 +54,7 @@ def train(s: Settings, hold_out: bool = True, *, on_progress: OnPoint | None = N
     """
     device, data = hardware.choose(s.device), pool.load(s, hold_out)
     with seeded(s.seed):
-        network = recipe.new_network(s, len(data.classes)).to(device)
+        network = hardware.place(recipe.new_network(s, len(data.classes)), device)
 
     def build(work: Path) -> dict[str, Any]:
         facts = fit(recipe.plan(s, data, network), work, on_progress)
@@ -99,7 +99,7 @@ def evaluate(model: Model, protocol: str = "shuffled", split: str | None = None)
         "layers": found.get("gcn_layers", 0),
         "protocol": protocol,
         "train_seconds": model.seconds,
-        "device": hardware.describe(next(model.network.parameters()).device),
+        "device": hardware.describe(next(model.network.parameters()).device, s.precision),
         "profile": s.profile,
         "commit": store.commit(),
     }
@@ -112,6 +112,7 @@ def measure(s: Settings, protocols: Iterable[str] = ("shuffled",)) -> list[Score
     for protocol in protocols:
         if protocol not in PROTOCOLS:
             raise unknown("protocol", str(protocol), PROTOCOLS)
+    s = config.in_one_run(s)
     models = [train(s.but(seed=s.seed + offset)) for offset in range(s.seeds)]
     return [evaluate(model, protocol) for protocol in protocols for model in models]
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from fslib.core import augment, hardware
 from fslib.core.optimisers import adam, convolution_optimisers, warm_then_fall
 from fslib.core.training import Objective, Plan
+from fslib.models.encoder import grid_maxima
 from fslib.models.scuttle import GCN, Scuttle, propagate
 from fslib.models.tapped import Tapped
 from fslib.semi.config import Settings
@@ -19,11 +20,13 @@ from fslib.semi.pool import Pool
 WITH_GCN, SELF_TAUGHT = ("gcn", "no-edges", "scuttle"), ("pseudo-label", "scuttle+")
 ROUND = 50  # steps between two guesses of the hidden labels. Checkpoints fall between rounds.
 BANK = 4000  # unlabelled images guessed in a round, beside as many labelled ones at most
-NEIGHBOURS = 15  # in the bank's graph
+POOL_ROUNDS = 5  # a guess of the whole pool costs more, so it serves up to this many rounds
+NEIGHBOURS = 15  # in the graph of scuttle+
+WIDEST = 1024  # features of a node in that graph, unless the layer has more channels
 
 
 def new_network(s: Settings, classes: int) -> Scuttle:
-    cnn = Tapped(s.cnn, s.width, s.image_size, classes)
+    cnn = Tapped(s.cnn, s.width, s.image_size, classes, s.stem)
     inputs, k = cnn.width_at(s.tap, s.image_size), 0 if s.method == "no-edges" else s.k
     gcn = GCN(inputs, classes, s.gcn_layers, k, s.shift) if s.method in WITH_GCN else None
     return Scuttle(cnn, s.tap, gcn, fused=s.method != "gcn")
@@ -35,22 +38,34 @@ def batches(s: Settings, pool: Pool, rows: np.ndarray, device: torch.device) -> 
         yield augment.resize(hardware.send(pool.images[batch], device), s.image_size)
 
 
+def _spans_pool(s: Settings) -> bool:
+    return s.method == "scuttle+" and s.graph == "pool"
+
+
+def _node_features(maps: Tensor) -> Tensor:
+    """The maxima of each channel, in a 2x2 grid where the map has one and that is not too wide."""
+    cells = 2 if maps.shape[2] > 1 and 4 * maps.shape[1] <= WIDEST else 1
+    return grid_maxima(maps, cells).relu()
+
+
 @torch.no_grad()
 def guesses(
     s: Settings, pool: Pool, network: Scuttle, share: float, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Some unlabelled rows with the labels that they will be trained on: the surest `share` of each class."""
     device = next(network.eval().parameters()).device
-    known = random.permutation(pool.labelled)[: BANK * (s.method == "scuttle+")]
-    rows, beliefs, features = random.permutation(pool.unlabelled)[:BANK], [], []
+    has_graph, most = s.method == "scuttle+", None if _spans_pool(s) else BANK
+    known = random.permutation(pool.labelled)[: most if has_graph else 0]
+    rows, beliefs, features = random.permutation(pool.unlabelled)[:most], [], []
     for images in batches(s, pool, np.concatenate([known, rows]), device):
         with hardware.autocast(device, s.precision):
             scores, hidden = network.cnn(images)
         beliefs.append(scores.softmax(1))
-        features.append(F.adaptive_max_pool2d(hidden[s.tap - 1], 2).flatten(1).relu().float())
+        if has_graph:
+            features.append(_node_features(hidden[s.tap - 1]))
     network.train()
     belief = torch.cat(beliefs)
-    if s.method == "scuttle+":
+    if has_graph:
         belief[: len(known)] = F.one_hot(hardware.send(pool.labels[known], device), len(pool.classes))
         belief = propagate(torch.cat(features), belief, NEIGHBOURS)
     belief = belief[len(known) :] + 1e-9
@@ -67,7 +82,11 @@ def plan(s: Settings, pool: Pool, network: Scuttle) -> Plan:
     pixels, nothing = hardware.Pixels(pool.images, device), np.zeros(0, np.int64)
     others, guessed = pool.unlabelled if s.method in WITH_GCN else nothing, nothing
 
+    steps_a_round = ROUND * int(np.clip(s.steps // (4 * ROUND), 1, POOL_ROUNDS)) if _spans_pool(s) else ROUND
+
     def view(rows: np.ndarray, strength: str, random: np.random.Generator) -> Tensor:
+        if s.augmentation == "none":
+            return augment.resize(pixels[rows], s.image_size)
         draws = hardware.send(random.random((len(rows), augment.SHIFT_DRAWS), np.float32), device)
         return augment.shift(pixels[rows], draws, strength == "strong", s.mirror)
 
@@ -75,7 +94,7 @@ def plan(s: Settings, pool: Pool, network: Scuttle) -> Plan:
         nonlocal others, guessed
         rows = random.choice(pool.labelled, s.labelled_batch, replace=len(pool.labelled) < s.labelled_batch)
         images, labels = view(rows, s.augmentation, random), pool.labels[rows]
-        if s.method in SELF_TAUGHT and len(pool.unlabelled) and step and step % ROUND == 0:
+        if s.method in SELF_TAUGHT and len(pool.unlabelled) and step and step % steps_a_round == 0:
             others, guessed = guesses(s, pool, network, s.kept * (1 + 2 * step / s.steps) / 3, random)
         if len(others):
             picks = random.integers(len(others), size=s.unlabelled_batch)
@@ -85,8 +104,11 @@ def plan(s: Settings, pool: Pool, network: Scuttle) -> Plan:
             scores = network(images)
         return F.cross_entropy(scores[: len(labels)], hardware.send(labels, device))  # eq. 13
 
-    # On a CPU, Muon would cost more than the rest of a step of torchvision's wide layers.
-    small = s.cnn == "cnn3"
-    optimisers = convolution_optimisers(network, s.precision) if small else [adam([*network.parameters()], 2e-3, 0.05)]
-    model = Objective(loss, network=network)
-    return Plan(f"training {s.method}", model, optimisers, s.steps, warm_then_fall(s.steps), s.seed, every=ROUND)
+    model, rate = Objective(loss, network=network), warm_then_fall(s.steps)
+    if s.optimiser == "adam":
+        optimisers, rate = [adam([*network.parameters()], 1e-3)], lambda step: 1.0
+    elif s.cnn == "cnn3":
+        optimisers = convolution_optimisers(network, s.precision)
+    else:  # on a CPU, Muon would cost more than the rest of a step of torchvision's wide layers
+        optimisers = [adam([*network.parameters()], 2e-3, 0.05)]
+    return Plan(f"training {s.method}", model, optimisers, s.steps, rate, s.seed, every=steps_a_round)

@@ -70,3 +70,9 @@ def test_any_hidden_layer_can_be_tapped(name, layers, last):
     assert all((z < 0).any() for z in cnn.train()(IMAGES)[1])  # before the activation
     with pytest.raises(InputError, match=f"has {layers} hidden layers"):
         cnn.width_at(layers + 1, 32)
+
+
+@pytest.mark.parametrize("name", ["resnet18", "densenet121"])
+def test_the_small_stem_leaves_a_map_of_4_pixels_a_side(name):
+    sides = [Tapped(name, 4, 32, 10, stem).eval()(IMAGES[:1])[1][-1].shape[-1] for stem in ("imagenet", "small")]
+    assert sides == [1, 4]

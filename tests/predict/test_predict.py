@@ -81,7 +81,7 @@ def test_paths_arrays_and_pillow_images_are_alike(shipped, folders):
 def test_a_class_without_a_word_warns_and_goes_by_the_images(shipped, folders):
     files, answers = sorted(folders[0].glob("*/0.png")), []
     for labels in (["apple", "class_7", "猫"], ["bus", "class_8", "犬"]):
-        with pytest.warns(UserWarning, match=f"'{labels[1]}', '{labels[2]}'. Going by the images"):
+        with pytest.warns(UserWarning, match=f"'{labels[1]}', '{labels[2]}'.* Going by the images"):
             answers.append(shipped.fit(files, labels).predict_proba(files))
     assert np.array_equal(*answers) and answers[0].argmax(1).tolist() == [0, 1, 2]
 

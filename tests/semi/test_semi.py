@@ -108,12 +108,39 @@ def test_the_notebook_labels_a_folder_of_unlabelled_images(small, tmp_path, writ
     }
 
 
+def test_the_plain_setting_has_no_augmentation_and_a_constant_rate(small):
+    s = small.but(method="cnn", augmentation="none", optimiser="adam")
+    data, network, seen = pool.load(s), recipe.new_network(s, 3), []
+    network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    plan = recipe.plan(s, data, network)
+    plan.model(0, np.random.default_rng(0))
+    pixels = (64 * seen[0] + 115).permute(0, 2, 3, 1).byte().numpy()
+    assert {image.tobytes() for image in pixels} == {image.tobytes() for image in data.images[data.labelled]}
+    assert [(o.defaults["lr"], o.defaults["weight_decay"]) for o in plan.optimisers] == [(1e-3, 0)]
+    assert plan.rate(0) == plan.rate(39) == 1
+
+
+@pytest.mark.parametrize(("graph", "nodes"), [("sample", 9 + 20), ("pool", 63)])
+def test_the_graph_spans_a_sample_or_the_whole_pool(small, monkeypatch, graph, nodes):
+    monkeypatch.setattr(recipe, "BANK", 20)
+    monkeypatch.setattr(recipe, "propagate", lambda features, beliefs, k: sizes.add(len(features)) or beliefs)
+    sizes = set()
+    semi.train(small.but(method="scuttle+", graph=graph))
+    assert sizes == {nodes}
+
+
+@pytest.mark.parametrize(("side", "channels", "width"), [(4, 128, 512), (1, 128, 128), (4, 2048, 2048)])
+def test_a_node_is_no_wider_than_its_map_gives(side, channels, width):
+    assert recipe._node_features(torch.ones(2, channels, side, side)).shape == (2, width)
+
+
 def test_bad_input_is_explained(small, tmp_path, write_classes):
     (tmp_path / "empty").mkdir()
     faults = {
         "allows from 3 to 63": {"n_labels": 64},
         "n_labels=2": {"n_labels": 2},
         "cnn3 has 3 hidden layers": {"tap": 4},
+        "densenet121 needs image_size=29": {"cnn": "densenet121", "stem": "imagenet", "image_size": 28},
         "empty holds no images": {"unlabelled": tmp_path / "empty"},
         "at least 3 images, but 'ant'": {"dataset": write_classes(tmp_path / "thin", NAMES, 2)},
         "at least 2": {"dataset": write_classes(tmp_path / "one", ["ant"])},

@@ -52,7 +52,7 @@ class Paper(Recipe):
 
         model = Objective(loss, encoder=encoder, head=head)
         return Plan(
-            f"episodic {experiment.backbone.name}",
+            f"training {experiment.backbone.name} on episodes",
             model,
             [adam(list(model.parameters()), 1e-3)],
             steps=-(-s.train_episodes // s.episode_batch),

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from fslib.core.hardware import off_mps
 from fslib.models.head import LOG_SCALE, AdaptedHead, Blueprint, Task, mlp, scalar, unit
 from fslib.models.heads import HEADS
 from fslib.models.semantics import SAME_WORD
@@ -25,7 +26,8 @@ class NamePrior(nn.Module):
         """(B, n, W) -> (B, n, D). A class without a name gets zero."""
         cosine, sharpness = names @ self.words.T, self.log_sharpness.exp()
         ridge = self.log_ridge.exp() * torch.eye(len(self.words), device=names.device)
-        inverse = torch.linalg.inv_ex((sharpness * (self.words @ self.words.T - 1)).exp() + ridge).inverse
+        kernel = (sharpness * (self.words @ self.words.T - 1)).exp() + ridge
+        inverse = off_mps(lambda matrix: torch.linalg.inv_ex(matrix).inverse, kernel)
         weights = (sharpness * (cosine - 1)).exp() @ inverse  # (B, n, A)
         if self.training:  # a training class must not find itself: leave it out, in closed form
             best, index = cosine.max(-1, keepdim=True)

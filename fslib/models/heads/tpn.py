@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fslib.core.hardware import off_mps
 from fslib.models.head import AdaptedHead, Blueprint, Task, mlp, nearness, scalar
 from fslib.models.heads import HEADS
 
@@ -32,7 +33,8 @@ class TPN(AdaptedHead):
         weights = (self.log_sharpness.exp() * affinity).exp() * (is_neighbour | is_neighbour.mT)
         degree = (weights.sum(-1, keepdim=True) + 1e-20).rsqrt()
         system = identity - self.options["alpha"] * degree * weights * degree.mT
-        spread = torch.linalg.solve_ex(system, F.pad(task.onehot, (0, 0, 0, task.query.shape[1]))).result
+        known = F.pad(task.onehot, (0, 0, 0, task.query.shape[1]))
+        spread = off_mps(lambda a, b: torch.linalg.solve_ex(a, b).result, system, known)
         # Each class spreads the same total, or the best connected support would claim every query.
         spread = spread / spread.sum(1, keepdim=True)
         return self.log_scale.exp() * spread[:, supports:].clamp(min=1e-30).log()

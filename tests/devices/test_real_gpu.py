@@ -34,5 +34,5 @@ def test_training_reaches_the_same_accuracy(tiny, tmp_path, monkeypatch, recipe,
         monkeypatch.setenv("FSLIB_HOME", str(tmp_path / device))
         (score,) = fslib.measure(tiny.but(device=device, recipe=recipe, precision=precision, episodes=200))
         accuracies.append(score.row["accuracy"])
-    assert score.row["device"] == torch.cuda.get_device_name()
+    assert score.row["device"].startswith(torch.cuda.get_device_name())
     assert accuracies[1] == pytest.approx(accuracies[0], abs=3)
