@@ -17,7 +17,7 @@ from fslib.core import parallel
 from fslib.core.progress import notice
 from fslib.errors import InputError
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, MADV_HUGEPAGE = -1, -3, 14
 OTHER_BUILD = "Install the build that pytorch.org names for this card"
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -112,11 +112,19 @@ def free_memory(device: torch.device) -> float:
 
 @cache
 def keep_pages() -> None:
-    """Stop glibc from returning freed activations to the system: faulting them back in halves the speed."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        for option in (M_MMAP_THRESHOLD, M_TRIM_THRESHOLD):
-            libc.mallopt(option, 2**31 - 1)
+    """Stop glibc from returning freed activations to the system: faulting them back in halves the speed.
+
+    The heap's next gigabyte is also marked for huge pages. It takes memory only as far as it is used.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc, size = ctypes.CDLL(None), ctypes.c_size_t(2**30)
+    for option in (M_MMAP_THRESHOLD, M_TRIM_THRESHOLD):
+        libc.mallopt(option, 2**31 - 1)
+    libc.valloc.restype = ctypes.c_void_p
+    if start := ctypes.c_void_p(libc.valloc(size)):
+        libc.madvise(start, size, MADV_HUGEPAGE)
+        libc.free(start)
 
 
 def check_graph(nodes: int, layers: int, device: torch.device) -> None:

@@ -22,7 +22,8 @@ def grid_maxima(maps: Tensor, cells: int) -> Tensor:
 
 def channel_means(maps: Tensor) -> Tensor:
     """(N, C, H, W) -> (N, C): what is anywhere."""
-    return maps.relu().mean((2, 3), dtype=torch.float32)
+    pixels = maps.permute(0, 2, 3, 1).relu()  # so that the gradient keeps the maps' layout, which is faster
+    return pixels.sum((1, 2), dtype=torch.float32) / (maps.shape[2] * maps.shape[3])
 
 
 def channel_distances(maps: Tensor) -> Tensor:

@@ -104,7 +104,7 @@ class FoldedStart(nn.Sequential):
     and a few images at a time can pass through the convolution and the pooling.
     """
 
-    PIXELS_A_CHUNK = 60_000
+    PIXELS_A_CHUNK = 30_000
 
     def forward(self, input: Tensor) -> Tensor:
         first, norm, pool, *rest = self
@@ -116,7 +116,8 @@ class FoldedStart(nn.Sequential):
             mean, variance = _statistics(norm, filters, chunks)
         gain = norm.weight * (variance + norm.eps).rsqrt()
         filters, bias = filters * gain[:, None, None, None], norm.bias - mean * gain
-        x = torch.cat([pool(convolve(chunk, filters)) for chunk in chunks]).add_(bias[:, None, None])
+        x = torch.cat([pool(convolve(chunk, filters)) for chunk in chunks])
+        x = x.add_(bias.to(x.dtype)[:, None, None])  # with two dtypes, the whole map would be converted and back
         for layer in rest:
             x = layer(x)
         return x
