@@ -1,6 +1,7 @@
 """The shape of the package."""
 
 import ast
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import fslib
+from fslib import runner
 
 PACKAGE = Path(fslib.__file__).parent
 # Each part may import the ones in earlier layers, and no neighbour in its own.
@@ -66,3 +68,31 @@ def test_help_and_mistakes_need_no_torch(arguments, answer, tmp_path):
         [sys.executable, "-c", code, *arguments.split()], capture_output=True, text=True, cwd=tmp_path
     )
     assert answer in done.stdout + done.stderr and "Traceback" not in done.stderr
+
+
+NEW_HEAD = """
+from fslib.models.head import Head
+from fslib.models.heads import HEADS
+
+
+@HEADS.register("newcomer")
+class Newcomer(Head):
+    OPTIONS = {"sign": -1.0}
+    GRID = {"sign": [-1, 1]}
+
+    def forward(self, task):
+        return self.options["sign"] * task.query @ task.class_means(task.support).mT
+"""
+
+
+def test_a_head_in_one_new_file_is_run_searched_and_reported(tmp_path, flags):
+    shutil.copytree(PACKAGE, tmp_path / "fslib")
+    shutil.copytree(runner.SHIPPED / "notebooks", tmp_path / "notebooks", ignore=shutil.ignore_patterns("runs"))
+    for path in (tmp_path / "fslib/models/heads").glob("*.py"):  # the others would only cost time
+        if path.stem not in ("__init__", "hybrid"):
+            path.unlink()
+    (tmp_path / "fslib/models/heads/newcomer.py").write_text(NEW_HEAD)
+    subprocess.run([sys.executable, "-m", "fslib", "run", "03", *flags(shots=1)], cwd=tmp_path, check=True)
+    chosen = [line for line in (tmp_path / "runs/demo/search-animals.md").read_text().splitlines() if "yes" in line]
+    assert len(chosen) == 1 and "newcomer | {'sign': 1}" in chosen[0]
+    assert "<td>newcomer</td>" in (tmp_path / "runs/demo/report.html").read_text()

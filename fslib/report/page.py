@@ -43,8 +43,12 @@ def _scrolling(content: str) -> str:
     return f'<div class="scroll" tabindex="0">{content}</div>'
 
 
+def _unbroken(table: str) -> str:
+    return table.replace(" ± ", "&nbsp;±&nbsp;")
+
+
 def _with_scrolling_tables(html: str) -> str:
-    return re.sub(r"<table.*?</table>", lambda table: _scrolling(table[0]), html, flags=re.DOTALL)
+    return re.sub(r"<table.*?</table>", lambda table: _scrolling(_unbroken(table[0])), html, flags=re.DOTALL)
 
 
 def _output(output: NotebookNode, markdown: mistune.Markdown) -> str:
@@ -75,7 +79,8 @@ def _section(name: str, notebook: NotebookNode, markdown: mistune.Markdown) -> s
             parts.append(f'<p class="aside">Run with {escape(", ".join(changes) or "the defaults")}.</p>')
         elif cell.cell_type == "code" and not HIDDEN & set(cell.metadata.get("tags", [])):
             parts.append(f"<details><summary>Code</summary><pre class=code>{escape(cell.source)}</pre></details>")
-            parts += [_output(output, markdown) for output in cell.outputs]
+            outputs = "".join(_output(output, markdown) for output in cell.outputs)
+            parts.append(outputs.replace("</pre><pre>", ""))  # printed lines arrive in pieces
     return f'<section id="{escape(Path(name).stem)}">\n' + "\n".join(parts) + "\n</section>"
 
 

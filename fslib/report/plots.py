@@ -49,15 +49,19 @@ def comparison(results: Results, dataset: str) -> Figure | None:
         return None
     most = max(rows["label"].nunique() for rows in setups.values())
     setups = dict([item for item in setups.items() if 2 * item[1]["label"].nunique() >= most][:MOST_GROUPS])
-    shots = sorted({count for rows in setups.values() for count in rows["n_shot"]})
+    drawn = pd.concat(setups.values())
+    shots, protocols = sorted(set(drawn["n_shot"])), [name for name in PROTOCOLS if name in set(drawn["protocol"])]
     figure, grid = panels(len(setups), len(shots), 4, 1 + 0.22 * most, dataset, sharey="row", sharex="col")
     for row_of_axes, (setup, rows) in zip(grid, setups.items(), strict=True):
         labels = list(rows["label"].unique())
         for axes, count in zip(row_of_axes, shots, strict=True):
-            for series, protocol in enumerate(PROTOCOLS):
-                chosen, offset = matching(rows, n_shot=count, protocol=protocol), 0.22 * (series - 1)
+            for place, protocol in enumerate(protocols):
+                chosen, offset = (
+                    matching(rows, n_shot=count, protocol=protocol),
+                    0.22 * place - 0.11 * (len(protocols) - 1),
+                )
                 groups = {y + offset: matching(chosen, label=label) for y, label in enumerate(labels)}
-                points(axes, results, groups, series, protocol, upright=False)
+                points(axes, results, groups, PROTOCOLS.index(protocol), protocol, upright=False)
             axes.set(title=_heading(f"{rows['n_way'].iloc[0]}-way {count}-shot", setup), ylim=(len(labels) - 0.5, -0.5))
             axes.set_yticks(range(len(labels)), [shortened(label) for label in labels])
     for axes in grid[-1]:

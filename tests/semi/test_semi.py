@@ -2,11 +2,10 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 
-from fslib import InputError, cli, semi
+from fslib import InputError, semi
 from fslib.core import store, training
 from fslib.semi import pipeline, pool, recipe
 from fslib.semi.config import Method
@@ -91,21 +90,6 @@ def test_an_interrupted_run_resumes_to_the_same_weights(small, monkeypatch, home
         semi.train(s)
     assert torch.load(next(home.rglob("checkpoint.pt")))["step"] == 20
     assert same(semi.train(s), afresh(s))
-
-
-def test_the_notebook_labels_a_folder_of_unlabelled_images(small, tmp_path, write_classes):
-    write_classes(tmp_path / "set" / "unlabelled", NAMES, 10, seed=1)
-    changes = {"dataset": small.dataset, "image_size": 16, "steps": 60, "sweeps": "false", "label_counts": "[]"}
-    flags = [text for name, value in changes.items() for text in ("-p", name, str(value))]
-    assert cli.main(["run", "06", "--out", str(tmp_path / "out"), *flags]) == 0
-    found = pd.read_csv(tmp_path / "out" / "unlabelled.csv")
-    assert len(found) == 30 and all(f"/{row.label}/" in row.path for row in found.itertuples())
-    assert set(pd.read_csv(tmp_path / "out" / "results.csv")["method"]) == {
-        "cnn",
-        "scuttle",
-        "pseudo-label",
-        "scuttle+",
-    }
 
 
 def test_the_plain_setting_has_no_augmentation_and_a_constant_rate(small):

@@ -1,0 +1,100 @@
+"""Whole runs, and what they look like in a real browser."""
+
+import re
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pandas as pd
+import psutil
+from playwright.sync_api import expect
+
+from fslib import cli, report, runner
+from fslib.cli import lab
+from fslib.models.heads import HEADS
+
+
+@contextmanager
+def offline(browser, path, width):
+    """A page that may fetch its own file alone."""
+    page, requests = browser.new_page(viewport={"width": width, "height": 800}, offline=True), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(path.as_uri())
+    yield page
+    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.evaluate("[...document.images].every(image => image.alt && image.naturalWidth)")
+
+
+def test_every_notebook_runs_into_a_report_that_reads_offline(tmp_path, home, flags, request):
+    out = tmp_path / "out {1}"
+    changes = flags(shots=1, max_layers=1, paper_shots=1, steps=8, long_steps=10, label_counts=16)
+    assert cli.main(["run", "--out", str(out), *changes]) == 0
+    assert [path.name for path in sorted((out / "notebooks").iterdir())] == [path.name for path in runner.find([])]
+    table = pd.read_csv(out / "results.csv")
+    assert set(table["experiment"]) == {"comparison", "ablation", "layers", "scuttle", "self-training"}
+    assert set(table["recipe"]) >= {"fast", "paper"} and set(table["method"]) > {*HEADS, "Voting"}
+    assert table.query("dataset == 'animals' and n_labels.isna()")["accuracy"].median() > 60
+    assert all((out / f"{name}-animals.png").exists() for name in report.FIGURES)
+
+    browser = request.getfixturevalue("browser")
+    for width in (1280, 390):
+        with offline(browser, out / "report.html", width) as page:
+            text = page.inner_text("main")
+            assert "no verdict on the papers" in text and "Table 1. mini-imagenet" in text
+            assert page.locator("math").count() > 40 and not re.findall(r"\$|\\[a-z]+|-0\.00\b", text)
+            assert page.evaluate("[...document.links].every(link => document.getElementById(link.hash.slice(1)))")
+
+
+def test_the_review_page_shows_every_photo(browser, tmp_path, write_classes):
+    folders = [write_classes(tmp_path / name, ["ant", "bear"], 3, seed=len(name)) for name in ("examples", "photos")]
+    flags = ["--support", folders[0], "--query", folders[1], "--review", tmp_path / "review.html"]
+    assert cli.main(["predict", *map(str, flags)]) == 0
+    with offline(browser, tmp_path / "review.html", 390) as page:
+        assert page.locator("img").count() == 6 and "bear (3)" in page.inner_text("body")
+
+
+@contextmanager
+def jupyterlab(folder):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    flags = ["--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}", "--IdentityProvider.token=test"]
+    flags += ["--LabApp.news_url=", "--LabApp.extension_manager=readonly"]
+    flags += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
+    server = psutil.Popen([sys.executable, "-m", "fslib", "lab", folder, *flags], stderr=subprocess.PIPE, text=True)
+    try:
+        assert any("is running at" in line for line in server.stderr)
+        yield f"http://127.0.0.1:{port}/?token=test"
+    finally:
+        for process in [*server.children(recursive=True), server]:
+            process.kill()
+
+
+def test_jupyterlab_runs_a_notebook_and_opens_the_docs(browser, tmp_path, monkeypatch):
+    for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    with jupyterlab(tmp_path / "lab") as address:
+        page = browser.new_page(viewport={"width": 1280, "height": 3000})
+        page.goto(address)
+        expect(page.get_by_text("Python 3 (ipykernel) | Idle")).to_be_visible(timeout=120_000)
+        page.get_by_role("menuitem", name="Run", exact=True).click()
+        page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
+        expect(page.get_by_text("This notebook wrote no results.")).to_be_visible(timeout=120_000)
+        assert f"Results go to {tmp_path / 'lab' / 'runs' / 'demo'}" in page.inner_text(".jp-Notebook")
+        page.get_by_role("link", name="setting", exact=True).click()
+        expect(page.locator(".jp-MarkdownViewer h1")).to_contain_text("Reference", timeout=30_000)
+
+
+def test_lab_renews_its_copies_but_never_an_edited_one(tmp_path, monkeypatch):
+    (shipped := tmp_path / "shipped" / "notebooks").mkdir(parents=True)
+    monkeypatch.setattr(lab, "SHIPPED", shipped.parent)
+    for version in ("old", "new"):
+        for name in ("00.ipynb", "01.ipynb"):
+            (shipped / name).write_text(version)
+        kept = lab.furnish(tmp_path / "lab")
+        assert (tmp_path / "lab/notebooks/00.ipynb").read_text() == version
+        assert (tmp_path / "lab/notebooks/01.ipynb").read_text() == ("mine" if kept else "old")
+        (tmp_path / "lab/notebooks/01.ipynb").write_text("mine")
+    assert kept == ["notebooks/01.ipynb"]

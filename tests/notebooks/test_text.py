@@ -1,0 +1,39 @@
+"""The notebooks as documents."""
+
+import ast
+import re
+
+import nbformat
+import papermill
+import pytest
+
+import fslib
+from fslib import runner, semi
+
+pytestmark = pytest.mark.parametrize("path", runner.find([]), ids=lambda path: path.stem)
+
+
+def cells(path, kind):
+    return [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == kind]
+
+
+def test_it_is_clean_and_its_few_parameters_parse(path):
+    code = cells(path, "code")
+    assert not any(cell.outputs or cell.execution_count for cell in code)
+    defaults = {name: found["default"] for name, found in papermill.inspect_notebook(str(path)).items()}
+    assert len(defaults) == len(code[0].source.splitlines()) <= 14
+    assert defaults.pop("profile") == '"demo"' and set(defaults.values()) == {"None"}
+    assert code[-1].source.endswith("notebook.written(s)")
+
+
+def test_no_variable_would_be_taken_for_a_setting_on_a_second_run(path):
+    kind = semi.Settings if "scuttle" in path.name else fslib.Settings
+    statements = [node for cell in cells(path, "code")[1:] for node in ast.parse(cell.source).body]
+    outer = [node for node in statements if not isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    names = [node for statement in outer for node in ast.walk(statement) if isinstance(node, ast.Name)]
+    assert not {node.id for node in names if isinstance(node.ctx, ast.Store)} & set(kind.model_fields)
+
+
+def test_it_links_to_the_docs_and_onward(path):
+    links = re.findall(r"\]\(([^)#]+)", " ".join(cell.source for cell in cells(path, "markdown")))
+    assert any(link.startswith("../docs/") for link in links) and links[-1].endswith((".ipynb", "README.md"))
