@@ -110,7 +110,9 @@ def _encode(model: str, texts: tuple[str, ...]) -> np.ndarray:
     try:
         from transformers import AutoModel, AutoTokenizer
     except ImportError as error:
-        raise InputError(f'The sentence encoder {model} needs `pip install "fslib[pretrained]"`.') from error
+        raise InputError(
+            f'The sentence encoder {model} needs an extra. In the fslib folder: pip install ".[pretrained]"'
+        ) from error
     means = []
     with torch.no_grad(), torch.random.fork_rng(devices=[]):  # loading draws random numbers
         try:

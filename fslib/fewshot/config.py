@@ -95,7 +95,9 @@ class Settings(Common):
 
     # the backbone and its training
     recipe: Annotated[str, AfterValidator(_recipe)] = setting("paper", "fast or paper", "network")
-    backbone: Backbone = setting("conv4", "a built-in one, file.py:build, a saved model or a hub id", "network")
+    backbone: Backbone = setting(
+        "conv4", "conv4, conv4+, resnet12, file.py:build, a saved model or a hub id", "network"
+    )
     frozen: bool | None = setting(None, "whether a backbone that brings weights is left untrained", "network")
     width: int = setting(64, "filters in the first block", "network", True, ge=4, le=256)
     stride: int = setting(1, "of the first convolution", "network", True, ge=1, le=2)
@@ -111,9 +113,11 @@ class Settings(Common):
 
     # the head and its training
     method: Method = setting("hybrid", "a built-in head, or file.py:Class", "head")
-    variant: Variant = setting("full", "the parts of the semantic module that are in use", "head", True)
+    variant: Variant = setting("full", "the semantic module's parts: a row of Table 3", "head", True)
     layers: int = setting(3, "propagation layers L", "head", True, ge=0, le=16)
-    supplementary: Literal["training", "task"] = setting("training", "the classes that give S_a", "head", True)
+    supplementary: Literal["training", "task"] = setting(
+        "training", "the classes that give S_a: training or task", "head", True
+    )
     options: Options = setting({}, "the head's own options; on the command line as JSON", "head")
     head_steps: int = setting(1000, "steps of 16 episodes on cached features", "head", True, ge=1)
     train_queries: int = setting(15, "queries a class in training, at most", "head", True, ge=1)
