@@ -62,8 +62,8 @@ def test_few_files_lie_loose():
         ("run 12", "Unknown notebook"),
     ],
 )
-def test_help_and_mistakes_need_no_torch(arguments, answer, tmp_path):
-    code = "import sys; sys.modules['torch'] = None; from fslib import cli; sys.exit(cli.main())"
+def test_help_and_mistakes_need_no_slow_import(arguments, answer, tmp_path):
+    code = "import sys; sys.modules.update(torch=None, nbformat=None); from fslib import cli; sys.exit(cli.main())"
     done = subprocess.run(
         [sys.executable, "-c", code, *arguments.split()], capture_output=True, text=True, cwd=tmp_path
     )

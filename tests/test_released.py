@@ -13,6 +13,7 @@ import pytest
 import fslib
 from fslib import cli, report, runner, semi
 from fslib.core import training
+from fslib.fewshot import former
 
 RELEASED = Path(__file__).parent / "released"
 INTERFACE = json.loads((RELEASED / "interface.json").read_text())
@@ -50,6 +51,8 @@ def before(home, tmp_path):
 
 def test_its_store_is_reused_and_gives_its_results(before, monkeypatch):
     monkeypatch.setattr(training, "_add_point", lambda *_: pytest.fail("trained again"))
+    # Those keys hold the last bits of the word vectors, as the processor that wrote these files rounded them.
+    monkeypatch.setattr(former, "_names", lambda _: "213526d9ee")
     results = fslib.Results(before.out)
     found = [
         fslib.measure(before.but(**changes))

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fslib.core import store
 from fslib.datasets import glove
 from fslib.datasets.files import read_rows, tidy
 from fslib.errors import InputError, listed, unknown
@@ -24,6 +25,17 @@ def resolve(classes: pd.DataFrame, words: str = "glove") -> tuple[pd.DataFrame, 
     The table has the columns id, names, source, words and same_as, which is another class with the same vector.
     A class that has no vector has the source `none` and zeros, which callers must not pass over.
     """
+    readings, matrix = _read(classes, words)
+    table = classes[["id", "names"]].assign(
+        source=[source for source, _ in readings],
+        words=[text for _, text in readings],
+        same_as=_twins(list(classes["id"]), matrix),
+    )
+    matrix = np.stack([vector / (np.linalg.norm(vector) or 1) for vector in matrix])
+    return table, matrix.astype(np.float32)
+
+
+def _read(classes: pd.DataFrame, words: str) -> tuple[glove.Readings, np.ndarray]:
     path = Path(words).expanduser()
     if words == "glove":
         readings, matrix = glove.vectors(classes, None)
@@ -41,14 +53,17 @@ def resolve(classes: pd.DataFrame, words: str = "glove") -> tuple[pd.DataFrame, 
     else:
         choices = unknown("words", words, ["glove", *ENCODERS])
         raise InputError(f"{choices} Or give a file of vectors, or a sentence encoder's hub id (owner/name) or folder.")
+    return readings, matrix
 
-    table = classes[["id", "names"]].assign(
-        source=[source for source, _ in readings],
-        words=[text for _, text in readings],
-        same_as=_twins(list(classes["id"]), matrix),
-    )
-    matrix = np.stack([vector / (np.linalg.norm(vector) or 1) for vector in matrix])
-    return table, matrix.astype(np.float32)
+
+def digest(classes: pd.DataFrame, words: str) -> str:
+    """What stands for the vectors in an identity. Their own last bits differ from one processor to the next."""
+    readings, matrix = _read(classes, words)
+    if readings[0][0] != "sentence":
+        return store.digest(matrix.tobytes())  # before their lengths are divided out
+    files = [] if words in ENCODERS else sorted(Path(words).expanduser().glob("*"))
+    encoder = [file_digest(str(file)) for file in files] or ENCODERS.get(words, words)
+    return store.digest([encoder, readings, list(classes["split"])])
 
 
 def nameless(table: pd.DataFrame, words: str = "glove") -> str:

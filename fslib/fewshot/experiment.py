@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fslib.core import config, hardware, store
+from fslib.core import config, hardware
 from fslib.core.training import seeded
 from fslib.datasets import prepared, words
 from fslib.datasets.imageset import ImageSet
@@ -31,6 +31,7 @@ class Experiment:
     s: Settings
     data: ImageSet
     true_names: Tensor  # (classes, W), on the device
+    semantics: str  # their digest
     backbone: Backbone
     method: Method
     trains_head: bool
@@ -75,7 +76,7 @@ class Experiment:
             options = {name: float(value) for name, value in method.kind.resolve(s.options).items()}
             identity |= {"method": method.name, "method_revision": method.revision, "options": options}
         if "words" in identity:  # by name for the reader, and by content
-            identity |= {"words": Path(s.words).name, "semantics": digest(self.true_names)}
+            identity |= {"words": Path(s.words).name, "semantics": self.semantics}
         return identity
 
     def learned_from(self) -> dict[str, Any]:
@@ -131,7 +132,8 @@ def resolve(s: Settings, head: type[Head] | None = None, backbone: nn.Module | N
         trial = method.build(blueprint)
     if method.is_own:
         methods.check(method, trial, blueprint, s.n_way, s.n_shot)
-    return Experiment(s, data, names.to(device), network, method, methods.is_trained(trial))
+    semantics = words.digest(data.classes, s.words)
+    return Experiment(s, data, names.to(device), semantics, network, method, methods.is_trained(trial))
 
 
 def check_splits(s: Settings, data: ImageSet) -> None:
@@ -157,7 +159,3 @@ def class_vectors(s: Settings, data: ImageSet, method: Method) -> Tensor:
     if method.kind.NAMES and s.variant != "image":
         return torch.from_numpy(words.class_vectors(data.classes, s.words))
     return torch.from_numpy(words.resolve(data.classes, s.words)[1])
-
-
-def digest(names: Tensor) -> str:
-    return store.digest(names.cpu().numpy().tobytes())

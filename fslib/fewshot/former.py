@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from fslib.core import store
-from fslib.fewshot.experiment import Experiment, digest
+from fslib.fewshot.experiment import Experiment
 
 NETWORK = ("recipe", "backbone", "width", "stride", "crop_size", "precision")
 RECIPE = {
@@ -28,6 +28,10 @@ DEFAULTS = {
 }
 
 
+def _names(e: Experiment) -> str:
+    return store.digest(e.names.cpu().numpy().tobytes())
+
+
 def _has_former_head(e: Experiment) -> bool:
     return e.method.revision == 1 and store.digest(e.method.kind.resolve({})) == DEFAULTS.get(e.method.name)
 
@@ -39,7 +43,7 @@ def network_key(e: Experiment) -> list[Any] | None:
     revisions = e.identity("network")["revisions"]
     key = [revisions["network"], e.data.digest, s.pick(*NETWORK, *RECIPE[s.recipe])]
     if s.recipe == "paper":
-        return [*key, revisions["head"], digest(e.names), s.pick(*HEAD)] if _has_former_head(e) else None
+        return [*key, revisions["head"], _names(e), s.pick(*HEAD)] if _has_former_head(e) else None
     return key
 
 
@@ -52,4 +56,4 @@ def head_key(e: Experiment, features: Path) -> list[Any] | None:
     if not _has_former_head(e):
         return None
     revision, weights = e.identity("head")["revisions"]["head"], str(store.record(features)["weights"])
-    return [revision, features.name, weights, digest(e.names), e.s.pick("head_steps", *HEAD)]
+    return [revision, features.name, weights, _names(e), e.s.pick("head_steps", *HEAD)]

@@ -14,7 +14,7 @@ from fslib.core import hardware, parallel, store, weights
 from fslib.core.config import in_one_run, retraining
 from fslib.core.progress import notice
 from fslib.core.training import OnPoint
-from fslib.datasets import prepared
+from fslib.datasets import prepared, words
 from fslib.datasets.episodes import PROTOCOLS
 from fslib.datasets.imageset import ImageSet
 from fslib.errors import InputError, unknown
@@ -137,7 +137,8 @@ def _transfer(model: Model, s: Settings, target: ImageSet) -> tuple[Experiment, 
             f"The model reads inputs of shape {source.images.shape[1:]}, as in {source.name}, "
             f"but {target.name} has {target.images.shape[1:]}."
         )
-    e = replace(trained, s=s, data=target, true_names=class_vectors(s, target, trained.method).to(trained.device))
+    names = class_vectors(s, target, trained.method).to(trained.device)
+    e = replace(trained, s=s, data=target, true_names=names, semantics=words.digest(target.classes, s.words))
     feature_folder = store.home() / "features" / store.record(model.folder)["features"]
     folder = stages.transfer_stage(trained, feature_folder, target, s.split)
     return e, Features(stages.vectors(folder, e.device), e.names)

@@ -15,13 +15,13 @@ SIDE = 144  # pixels of a thumbnail
 DOUBTFUL = 0.6
 STYLE = """
 :root { color-scheme: light dark; font: 15px/1.4 system-ui, sans-serif; }
-body { margin: 1rem; }
+body { margin: 1rem; overflow-wrap: anywhere; }
 nav a { margin-right: 1rem; display: inline-block; }
 .photos { display: grid; grid-template-columns: repeat(auto-fill, minmax(156px, 1fr)); gap: 0.7rem; }
 figure { margin: 0; padding: 4px; border: 2px solid transparent; }
 figure.doubtful { border-color: #de8f05; }
 img { display: block; width: 144px; height: 144px; object-fit: contain; }
-figcaption { font-size: 0.8rem; overflow-wrap: anywhere; }
+figcaption { font-size: 0.8rem; }
 """
 
 

@@ -148,3 +148,9 @@ def test_the_same_holds_of_semi_supervised_settings(tiny, method, monkeypatch):
     assert identity(s.but(**NO_EFFECT)) == identity(s) and "stem" in ignored
     first, second = (semi.train(each.but(retrain=True)).network.state_dict() for each in (s, s.but(**ignored)))
     assert all(value.equal(second[name]) for name, value in first.items())
+
+
+def test_a_processors_rounding_of_word_vectors_changes_no_identity(tiny, fits, monkeypatch):
+    before, norm = fslib.measure(tiny), np.linalg.norm
+    monkeypatch.setattr(np.linalg, "norm", lambda vector: np.nextafter(norm(vector), 0))
+    assert fslib.measure(tiny)[0].row == before[0].row and len(fits) == 2

@@ -12,7 +12,6 @@ from playwright.sync_api import expect
 
 from fslib import cli, report, runner
 from fslib.cli import lab
-from fslib.models.heads import HEADS
 
 
 @contextmanager
@@ -29,12 +28,14 @@ def offline(browser, path, width):
 
 def test_every_notebook_runs_into_a_report_that_reads_offline(tmp_path, home, flags, request):
     out = tmp_path / "out {1}"
-    changes = flags(shots=1, max_layers=1, paper_shots=1, steps=8, long_steps=10, label_counts=16)
+    changes = flags(
+        methods="tpn,hybrid+", shots=1, max_layers=1, paper_shots=1, steps=8, long_steps=10, label_counts=16
+    )
     assert cli.main(["run", "--out", str(out), *changes]) == 0
     assert [path.name for path in sorted((out / "notebooks").iterdir())] == [path.name for path in runner.find([])]
     table = pd.read_csv(out / "results.csv")
     assert set(table["experiment"]) == {"comparison", "ablation", "layers", "scuttle", "self-training"}
-    assert set(table["recipe"]) >= {"fast", "paper"} and set(table["method"]) > {*HEADS, "Voting"}
+    assert set(table["recipe"]) >= {"fast", "paper"} and set(table["method"]) > {"tpn", "hybrid+", "Voting"}
     assert table.query("dataset == 'animals' and n_labels.isna()")["accuracy"].median() > 60
     assert all((out / f"{name}-animals.png").exists() for name in report.FIGURES)
 

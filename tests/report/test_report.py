@@ -2,8 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from nbconvert.filters import markdown2html
+from PIL import Image
 
-from fslib import InputError, Results, report
+from fslib import InputError, Results, cli, report
 from fslib.report import claims, tables
 from fslib.report.markup import Table
 from fslib.report.verdicts import HOLDS, NOT_RUN, NOT_SEEN, OPEN, QUOTED
@@ -140,3 +141,23 @@ def test_names_stay_text_in_tables_and_plots(tmp_path):
 def test_a_folder_without_results_is_named(tmp_path):
     with pytest.raises(InputError, match="holds no results.csv"):
         report.redraw(Results(tmp_path), tmp_path)
+
+
+def test_names_that_the_font_lacks_get_one_notice_and_long_ones_are_shortened(tmp_path, capsys, recwarn):
+    results, names = Results(tmp_path), ["猫", "犬と鳥", "a" * 150 + "end"]
+    results.add_arrays("attention", "mine", weights=np.eye(3), labels=names, words=names)
+    report.draw(results, "attention", "mine", tmp_path)
+    assert len(capsys.readouterr().err.splitlines()) == 1 and not recwarn
+    last = report.plots.attention(results, "mine").axes[0].get_yticklabels()[-1].get_text()
+    assert len(last) <= 26 and last.endswith("end")
+
+
+def test_the_paper_style_fits_a_column_and_drops_the_title(tmp_path, score):
+    results = Results(tmp_path)
+    results.add("layers", [score([50, 60, 70], layers=count) for count in (0, 1)])
+    assert cli.main(["figures", "--results", str(tmp_path), "--style", "paper"]) == 0
+    picture = Image.open(tmp_path / "paper/layers-mini-imagenet.png")
+    assert picture.width / picture.info["dpi"][0] == pytest.approx(3.25, abs=0.01)
+    assert r"\label{tab:layers-mini-imagenet-1}" in (tmp_path / "paper/layers-mini-imagenet.tex").read_text()
+    with report.style.theme("paper"):
+        assert not report.plots.layers(results, "mini-imagenet").get_suptitle()

@@ -1,18 +1,13 @@
 """Run the notebooks in order through papermill, and bind them into one report."""
 
-import logging
+import json
 import os
+import re
 import sys
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-import nbformat
-import papermill
-from jupyter_client.kernelspec import KernelSpecManager
-from jupyter_client.manager import AsyncKernelManager
-from nbclient.exceptions import DeadKernelError
 
 from fslib import semi
 from fslib.core.config import Common, of_an_experiment
@@ -21,13 +16,6 @@ from fslib.errors import InputError, unknown
 from fslib.fewshot.config import Settings
 
 KINDS: dict[str, type[Common]] = {"semi": semi.Settings, "fewshot": Settings}
-
-
-class OwnKernel(AsyncKernelManager):
-    """A kernel on this interpreter, whichever kernels are registered."""
-
-    def __init__(self, **traits: Any) -> None:
-        super().__init__(**traits, kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
 
 
 def find(names: Sequence[str]) -> list[Path]:
@@ -42,13 +30,24 @@ def find(names: Sequence[str]) -> list[Path]:
     return [Path(name) if Path(name).is_file() else known[name] for name in names] or ours
 
 
+def _read(path: Path) -> tuple[set[str], dict[str, Any]]:
+    """The names in a notebook's parameter cell, and its metadata. Importing papermill for this would take seconds."""
+    try:
+        content = json.loads(path.read_bytes())
+        cells = [cell for cell in content["cells"] if "parameters" in cell["metadata"].get("tags", [])]
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or is no notebook.") from error
+    source = "\n".join("".join(cell["source"]) for cell in cells)
+    return set(re.findall(r"^(\w+) *(?::[^=\n]+)?=", source, re.MULTILINE)), content.get("metadata", {})
+
+
 def _kind(path: Path) -> str:
-    return "semi" if "n_labels" in papermill.inspect_notebook(str(path)) else "fewshot"
+    return "semi" if "n_labels" in _read(path)[0] else "fewshot"
 
 
 def accepted(path: Path) -> set[str]:
     """A notebook's parameters. One whose metadata has `fslib.all_settings_but` takes the other settings too."""
-    declared, metadata = set(papermill.inspect_notebook(str(path))), nbformat.read(path, 4).metadata
+    declared, metadata = _read(path)
     if (excepted := metadata.get("fslib", {}).get("all_settings_but")) is None:
         return declared
     return declared | (of_an_experiment(KINDS[_kind(path)]) - set(excepted))
@@ -79,6 +78,7 @@ def run(names: Sequence[str], profile: str, out: str | None, parameters: Mapping
     from fslib.core import hardware, store
     from fslib.report import page
     from fslib.results import Results, check_demo_folder
+    from fslib.runner import kernel
 
     folder = Path(s.out).expanduser()
     if s.profile == "demo":
@@ -94,41 +94,9 @@ def run(names: Sequence[str], profile: str, out: str | None, parameters: Mapping
     os.environ["FSLIB_RUN"] = uuid.uuid4().hex  # so that the kernels retrain each stage once between them
     try:
         for path in paths:
-            _execute(path, folder, values[path])
+            kernel.execute(path, folder, values[path])
     finally:
         del os.environ["FSLIB_RUN"]
     if len((results := Results(folder)).table):
         report.redraw(results, folder)
     return page.write(sorted((folder / "notebooks").glob("*.ipynb")), folder / "report.html")
-
-
-def _execute(path: Path, folder: Path, parameters: dict[str, Any]) -> None:
-    """The executed copy takes the place of an earlier one only if it ran to its end."""
-    print(f"Running {path.stem}", file=sys.stderr)
-    target = folder / "unfinished" / path.name
-    target.parent.mkdir(exist_ok=True)
-    logging.getLogger("papermill").setLevel(logging.ERROR)  # it would warn of each setting that the cell doesn't list
-    try:
-        notebook = papermill.execute_notebook(
-            nbformat.read(path, 4),
-            str(target).replace("{", "{{").replace("}", "}}"),  # papermill fills in braces
-            parameters,
-            kernel_name="python3",
-            kernel_manager_class=OwnKernel,
-            extra_arguments=["--IPKernelApp.log_level=CRITICAL", "--HistoryManager.enabled=False"],
-            progress_bar=False,
-            stderr_file=sys.stderr,
-        )
-    except papermill.PapermillExecutionError as error:
-        where = "" if error.ename == "InputError" else f"{error.ename} in {target}, cell {error.exec_count}: "
-        raise InputError(f"{where}{error.evalue}") from error
-    except DeadKernelError as error:
-        raise InputError(
-            f"The kernel of {path.stem} died, perhaps for lack of memory. The same command resumes."
-        ) from error
-    # papermill takes an interrupt or a `sys.exit` for a good end.
-    if any(cell.cell_type == "code" and cell.source.strip() and not cell.execution_count for cell in notebook.cells):
-        raise InputError(f"{path.stem} stopped before its last cell. The same command resumes.")
-    target.replace(folder / "notebooks" / path.name)
-    if not any(target.parent.iterdir()):
-        target.parent.rmdir()
