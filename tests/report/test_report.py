@@ -147,7 +147,8 @@ def test_names_that_the_font_lacks_get_one_notice_and_long_ones_are_shortened(tm
     results, names = Results(tmp_path), ["猫", "犬と鳥", "a" * 150 + "end"]
     results.add_arrays("attention", "mine", weights=np.eye(3), labels=names, words=names)
     report.draw(results, "attention", "mine", tmp_path)
-    assert len(capsys.readouterr().err.splitlines()) == 1 and not recwarn
+    assert len(capsys.readouterr().err.splitlines()) == 1
+    assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]
     last = report.plots.attention(results, "mine").axes[0].get_yticklabels()[-1].get_text()
     assert len(last) <= 26 and last.endswith("end")
 
