@@ -104,6 +104,8 @@ def _is_split_name(name: str) -> bool:
 def _splits(folders: list[Folder]) -> dict[Folder, str]:
     """Which of some sibling folders are splits. Beside other names, `train` or `valid` may well be a class."""
     named = {folder: part_of(folder.name) for folder in folders if part_of(folder.name)}
+    if len(named) == len(folders) > 1 and len(set(named.values())) == 1 and not any(map(_holds_classes, folders)):
+        return {}  # classes that are numbered after their split, such as train_0 and train_1
     if len(named) == len(folders) and (len(folders) > 1 or all(_is_split_name(folder.name) for folder in folders)):
         return named
     splits = {folder: part for folder, part in named.items() if _holds_classes(folder) or _is_held_out(folder.name)}
