@@ -67,6 +67,11 @@ READ = {
         {("ant", "train"): 2, ("bee", "val"): 2, ("cat", "test"): 2},
         "1/1/1",
     ),
+    "classes numbered after their split": (
+        images("train/{c}/{i}.png", ["train0", "train1"]) | images("test/{c}/{i}.png", ["test_0", "test_1"]),
+        each(["train0", "train1"], train=2) | each(["test_0", "test_1"], test=2),
+        "4 classes",
+    ),
     "an archive's wrappers": (images("pets-main/pets/{c}/{i}.png"), each(train=2), "3 classes"),
     "a table beside a flat folder": (FLAT | {"labels.csv": LABELS}, each(train=2), "labels.csv"),
     "Kaggle": (
