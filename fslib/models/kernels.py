@@ -66,10 +66,10 @@ def winograd(x: Tensor, filters: Tensor) -> Tensor:
     y = _each(columns_in.transpose(0, 1).flatten(0, 1), y.view(-1, width, channels))  # (N T P, Q U, C)
     y = y.view(n * t, p * q, -1).transpose(0, 1).reshape(p * q, -1, channels)  # (P Q, N T U, C)
     y = y.bmm(weights.view(p * q, channels, -1))  # (P Q, N T U, K)
-    y = y.view(p * q, n * t, -1).transpose(0, 1).reshape(n * t * p, q * u, -1)  # (N T P, Q U, K)
-    y = _each(columns_out.transpose(1, 2).flatten(1), y)  # (N T P, W, K)
-    y = _each(rows_out.flatten(1), y.view(n, t * p, -1))  # (N, H, W K)
-    return y.view(n, height, width, -1).permute(0, 3, 1, 2)
+    y = rows_out @ y.view(p, -1)  # (P - 2, Q N T U K)
+    y = _each(columns_out, y.view(p - 2, q, -1))  # (P - 2, Q - 2, N T U K)
+    y = y.view(p - 2, q - 2, n, t, u, -1).permute(2, 3, 0, 4, 1, 5).reshape(n, t * (p - 2), u * (q - 2), -1)
+    return y[:, :height, :width].contiguous().permute(0, 3, 1, 2)
 
 
 def _each(matrix: Tensor, batch: Tensor) -> Tensor:
@@ -78,7 +78,7 @@ def _each(matrix: Tensor, batch: Tensor) -> Tensor:
 
 @cache
 def _transforms(side: int) -> tuple[Tensor, Tensor, Tensor]:
-    """For one axis: pixels to points (T, P, side), a filter's taps to points (P, 3), and back (side, T, P)."""
+    """For one axis: pixels to points (T, P, side), a filter's taps to points (P, 3), and back to a tile (P - 2, P)."""
     tiles = math.ceil(side / LARGEST_TILE)
     size = math.ceil(side / tiles)
     points = size + 2
@@ -88,12 +88,11 @@ def _transforms(side: int) -> tuple[Tensor, Tensor, Tensor]:
         """What gives the values of a homogeneous polynomial with `count` coefficients."""
         return np.sin(angles) ** np.arange(count) * np.cos(angles) ** np.arange(count)[::-1]
 
-    inward, outward = np.zeros((tiles, points, tiles * size + 2)), np.zeros((tiles * size, tiles, points))
+    inward = np.zeros((tiles, points, tiles * size + 2))
     for tile, start in enumerate(range(0, tiles * size, size)):
         inward[tile, :, start : start + points] = np.linalg.inv(powers(points)).T
-        outward[start : start + size, tile] = powers(size).T
     unpadded = inward[..., 1 : side + 1]
-    return torch.tensor(unpadded).float(), torch.tensor(powers(3)).float(), torch.tensor(outward[:side]).float()
+    return torch.tensor(unpadded).float(), torch.tensor(powers(3)).float(), torch.tensor(powers(size).T).float()
 
 
 class FoldedStart(nn.Sequential):
