@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -33,6 +34,7 @@ def notebook_settings(variables: Mapping[str, Any], kind: type[Kind] = Settings)
     It also moves from the notebooks' folder up to the project's, where the command line reads and writes.
     """
     _refuse_near_misses(variables, kind)
+    warnings.filterwarnings("ignore", "IProgress not found")  # the hub's libraries ask for widgets, and text will do
     # A cell that is run again may find a trained `model` or a tensor `query`, which are no parameters.
     given = {name: variables[name] for name in kind.model_fields if isinstance(variables.get(name, ...), PLAIN)}
     given = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in given.items()}
