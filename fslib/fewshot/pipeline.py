@@ -222,17 +222,18 @@ def search(
     found = [np.mean([evaluate(model, p, "val").scores for p in ("balanced", "unbalanced")]) for model in models]
 
     best = candidates[int(np.argmax(found))]
-    edges = [", ".join(_at_edge(options, grid)) for options in candidates]
-    if edge := ", ".join(f"{name}={best[name]}" for name in _at_edge(best, grid)):
+    ties = [[options for options, other in zip(candidates, found, strict=True) if other == own] for own in found]
+    edges = [", ".join(_at_edge(tied, grid)) for tied in ties]
+    if edge := ", ".join(f"{name}={best[name]}" for name in _at_edge(ties[int(np.argmax(found))], grid)):
         notice(f"The best {edge} of {e.method.name} is at the edge of its grid. A wider grid may do better.")
     tried = pd.DataFrame({"options": [str(options) for options in candidates], "accuracy": found, "edge": edges})
     return s.but(options=s.options | best), tried
 
 
-def _at_edge(options: dict[str, float], grid: Mapping[str, Sequence[float]]) -> list[str]:
-    """The options that have their grid's lowest or highest value. A switch, which is 0 or 1, has no edge."""
-    ranges = {name: values for name, values in grid.items() if len(set(values)) > 1 and set(values) != {0, 1}}
-    return [name for name, values in ranges.items() if options[name] in (min(values), max(values))]
+def _at_edge(tied: list[dict[str, float]], grid: Mapping[str, Sequence[float]]) -> list[str]:
+    """The options in which equally good candidates all lie at the grid's edge. A switch, 0 or 1, has no edge."""
+    ends = {name: {min(values), max(values)} for name, values in grid.items() if set(values) != {0, 1}}
+    return [name for name in ends if len(ends[name]) == 2 and all(options[name] in ends[name] for options in tied)]
 
 
 def train_together(s: Settings) -> Path:

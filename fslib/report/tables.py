@@ -114,7 +114,7 @@ def _accuracies(results: Results, rows: pd.DataFrame, shots: list[int]) -> pd.Da
 
 def _set_aside(rows: pd.DataFrame, cell: list[str]) -> str:
     older = identities(rows).nunique() - len(rows.drop_duplicates(cell))
-    return f" {older} earlier evaluations of these methods, with other options or code, are set aside." if older else ""
+    return f" Earlier evaluations, with other options or code, are set aside: {older}." if older else ""
 
 
 def comparison(results: Results, dataset: str) -> list[Table]:

@@ -87,6 +87,12 @@ def test_it_is_searched_and_told_of_an_edge(tiny, capsys):
     assert not capsys.readouterr().err
 
 
+def test_a_tie_with_an_inner_value_is_no_edge(tiny, capsys):
+    _, tried = fslib.search(tiny.but(method="matching", n_shot=1))  # with one shot, the scale changes no answer
+    assert tried["accuracy"].nunique() == 1 and not any(tried["edge"])
+    assert "edge" not in capsys.readouterr().err
+
+
 def test_dropout_gives_the_same_weights_each_time(tiny):
     head = from_a_cell(CODE.replace("+ self.unused", "* (1 + self.unused)"))
     first, second = (fslib.train(tiny.but(retrain=True), head).history["loss"] for _ in range(2))

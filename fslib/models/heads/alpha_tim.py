@@ -12,7 +12,7 @@ class AlphaTIM(Head):
     """Veilleux et al. (2021): fits a classifier to each episode by alpha-information maximisation."""
 
     TITLE = "alpha-TIM"
-    GRID = {"alpha": [1.2, 1.5, 2, 4], "scale": [5, 7.5, 12]}
+    GRID = {"alpha": [1.05, 1.2, 2, 4], "scale": [3, 5, 7.5, 12]}
     OPTIONS = {"alpha": 2.0, "scale": 7.5, "steps": 40.0, "step_size": 2.5e-3}
     JOINT = True
 
