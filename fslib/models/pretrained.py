@@ -109,7 +109,7 @@ def _network(source: str) -> tuple[Any, bool]:
     if getattr(config, "model_args", None):  # as timm saves a model. Transformers passes a num_classes of its own
         config.model_args.pop("num_classes", None)
     network, report = AutoModel.from_pretrained(source, config=config, output_loading_info=True)
-    untrained = [key for key in report["missing_keys"] if not key.startswith("pooler.")]
+    untrained = [key for key in report["missing_keys"] if "pooler" not in key.split(".")]
     if untrained:
         raise InputError(f"{source} has no weights for {listed(sorted(untrained), 3)}.")
     return getattr(network, "vision_model", network).float(), not report["missing_keys"]  # CLIP has two towers
