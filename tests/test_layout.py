@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from hatchling.builders.wheel import WheelBuilder
 
 import fslib
 from fslib import runner
+from fslib.cli import lab
 
 PACKAGE = Path(fslib.__file__).parent
 # Each part may import the ones in earlier layers, and no neighbour in its own.
@@ -96,3 +98,11 @@ def test_a_head_in_one_new_file_is_run_searched_and_reported(tmp_path, flags):
     chosen = [line for line in (tmp_path / "runs/demo/search-animals.md").read_text().splitlines() if "yes" in line]
     assert len(chosen) == 1 and "newcomer | {'sign': 1}" in chosen[0]
     assert "<td>newcomer</td>" in (tmp_path / "runs/demo/report.html").read_text()
+
+
+def test_the_wheel_holds_all_that_lab_copies_and_nothing_outside_the_package():
+    root = PACKAGE.parent
+    packed = {Path(file.distribution_path) for file in WheelBuilder(str(root)).recurse_included_files()}
+    assert {path.parts[0] for path in packed} == {"fslib"}
+    for pattern in lab.COPIED:
+        assert Path("fslib/workspace", min(root.glob(pattern)).relative_to(root)) in packed
