@@ -88,7 +88,7 @@ def setups(results: Results, dataset: str) -> dict[str, pd.DataFrame]:
     titled = {}
     for group in sorted(found, key=kind):
         _, recipe, backbone, size = kind(group)
-        alike = [other for other in found if kind(other) == kind(group)]
+        alike = [other for other in found if kind(other)[1:] == (recipe, backbone, size)]
         transfer = group.shared["transfer"] and f"trained for {group.shared['transfer']}"
         parts = [backbone, size and f"{size} px", f"{recipe} recipe", transfer]
         parts.append(pairing.name_among(group, alike, known=["transfer"]))

@@ -153,6 +153,13 @@ def test_names_that_the_font_lacks_get_one_notice_and_long_ones_are_shortened(tm
     assert len(last) <= 26 and last.endswith("end")
 
 
+def test_one_backbone_with_two_kinds_of_pretraining_gets_two_tables(tmp_path, score):
+    results = Results(tmp_path)
+    results.add("comparison", [score([50, 60]), score([80, 90], pretraining="external")])
+    fair, outside, _ = report.tables.comparison(results, "mini-imagenet")
+    assert "55.00" in fair.markdown() and "85.00" in outside.markdown() and "Not comparable" in outside.markdown()
+
+
 def test_the_paper_style_fits_a_column_and_drops_the_title(tmp_path, score):
     results = Results(tmp_path)
     results.add("layers", [score([50, 60, 70], layers=count) for count in (0, 1)])
