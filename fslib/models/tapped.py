@@ -20,11 +20,22 @@ def deep_cnn(name: str, classes: int, stem: str) -> nn.Module:
     import torchvision  # slow to import, and seldom needed
 
     network = torchvision.models.get_model(name, num_classes=classes)
+    if stem == "small":  # its maps are larger, and most of a step goes into their convolutions
+        _use_own_convolutions(network)
     if stem == "small" and name.startswith("densenet"):
         network.features.conv0, network.features.pool0 = Convolution(3, 64), nn.Identity()
     elif stem == "small":
         network.conv1, network.maxpool = Convolution(3, 64), nn.Identity()
     return network
+
+
+def _use_own_convolutions(network: nn.Module) -> None:
+    """Swap each 3x3 convolution without a stride for ours, with the same weights."""
+    for name, layer in list(network.named_modules()):
+        if isinstance(layer, nn.Conv2d) and (layer.kernel_size, layer.stride) == ((3, 3), (1, 1)):
+            own = Convolution(layer.in_channels, layer.out_channels)
+            own.load_state_dict(layer.state_dict())
+            network.set_submodule(name, own)
 
 
 class Tapped(nn.Module):
