@@ -20,11 +20,12 @@ def deep_cnn(name: str, classes: int, stem: str) -> nn.Module:
     import torchvision  # slow to import, and seldom needed
 
     network = torchvision.models.get_model(name, num_classes=classes)
-    if stem == "small":  # its maps are larger, and most of a step goes into their convolutions
-        _use_own_convolutions(network)
-    if stem == "small" and name.startswith("densenet"):
+    if stem != "small":
+        return network
+    _use_own_convolutions(network)  # the maps are larger now, and most of a step goes into their convolutions
+    if name.startswith("densenet"):
         network.features.conv0, network.features.pool0 = Convolution(3, 64), nn.Identity()
-    elif stem == "small":
+    else:
         network.conv1, network.maxpool = Convolution(3, 64), nn.Identity()
     return network
 
