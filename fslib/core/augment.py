@@ -35,6 +35,12 @@ def augment(images: Tensor, draws: Tensor, size: int, min_area: float = 0.5, jit
     return _recolour(hardware.off_mps(sample, images.permute(0, 3, 1, 2).float(), grid), colour, jitter)
 
 
+def turn(images: Tensor, turns: Tensor) -> Tensor:
+    """uint8 (N, H, H, 3) images, each rotated by its number of quarter turns."""
+    rotated = torch.stack([images.rot90(count, (1, 2)) for count in range(4)])
+    return rotated[turns, torch.arange(len(images), device=images.device)]
+
+
 def _recolour(x: Tensor, colour: list[Tensor], jitter: float) -> Tensor:
     brightness, contrast, saturation = (1 + jitter * amount[:, None, None, None] for amount in colour)
     grey = x.mean(1, keepdim=True)

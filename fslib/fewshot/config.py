@@ -96,7 +96,7 @@ class Settings(Common):
     # the backbone and its training
     recipe: Annotated[str, AfterValidator(_recipe)] = setting("paper", "fast or paper", "network")
     backbone: Backbone = setting(
-        "conv4", "conv4, conv4+, resnet12, file.py:build, a saved model or a hub id", "network"
+        "conv4", "conv4, conv4+, resnet12, resnet12+, file.py:build, a saved model or a hub id", "network"
     )
     frozen: bool | None = setting(None, "whether a backbone that brings weights is left untrained", "network")
     width: int = setting(64, "filters in the first block", "network", True, ge=4, le=256)
@@ -105,6 +105,7 @@ class Settings(Common):
     crop_size: int = setting(84, "pixels a side in training", "network", True, ge=16, le=512)
     views: int = setting(1, "scales and mirror images averaged in a feature", "features", True, ge=1, le=4)
     epochs: int = setting(100, "of pretraining", "network", True, ge=1)
+    rotations: bool = setting(False, "pretraining turns half the images, as classes of their own", "network", True)
     batch_size: int = setting(128, "images a step of pretraining", "network", True, ge=2)
     train_episodes: int = setting(300_000, "paper recipe: the most episodes", "network", True, ge=1)
     decay_episodes: int = setting(15_000, "paper recipe: episodes between cuts of the rate", "network", True, ge=1)

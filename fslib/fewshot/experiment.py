@@ -72,6 +72,8 @@ class Experiment:
             "weights": backbone.weights,
             "frozen": backbone.frozen,
         }
+        if not s.rotations:  # off, it has no part in the identity, which stored stages and results rest on
+            identity.pop("rotations", None)
         if "head" in stages:
             options = {name: float(value) for name, value in method.kind.resolve(s.options).items()}
             identity |= {"method": method.name, "method_revision": method.revision, "options": options}

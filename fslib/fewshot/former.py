@@ -38,7 +38,7 @@ def _has_former_head(e: Experiment) -> bool:
 
 def network_key(e: Experiment) -> list[Any] | None:
     s = e.s
-    if e.backbone.spec != s.backbone or e.backbone.revision != 1 or s.recipe not in RECIPE:
+    if e.backbone.spec != s.backbone or e.backbone.revision != 1 or s.recipe not in RECIPE or s.rotations:
         return None
     revisions = e.identity("network")["revisions"]
     key = [revisions["network"], e.data.digest, s.pick(*NETWORK, *RECIPE[s.recipe])]

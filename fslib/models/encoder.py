@@ -53,7 +53,7 @@ class Encoder(nn.Module):
         self.channels = maps.shape[1]
         if maps.shape[2:] == (1, 1):
             self.cells = 1
-        self.parts = [part.shape[1] for part in self.pool(maps)]
+        self.parts = self.part_widths(image_size)
         self.last = self.last_map(sum(self.parts), whitened)
 
     @torch.no_grad()
@@ -62,6 +62,12 @@ class Encoder(nn.Module):
         maps = self.eval().maps(torch.zeros(2, 3, size, size))
         self.train()
         return maps
+
+    @torch.no_grad()
+    def part_widths(self, size: int) -> list[int]:
+        parts = self.eval().pooled_parts(torch.zeros(2, 3, size, size))
+        self.train()
+        return [part.shape[1] for part in parts]
 
     def last_map(self, pooled: int, whitened: bool) -> nn.Module:
         self.width = min(pooled, FEATURE_WIDTH) if whitened else pooled
@@ -84,8 +90,12 @@ class Encoder(nn.Module):
     def pool(self, maps: Tensor) -> list[Tensor]:
         return [grid_maxima(maps, self.cells), channel_means(maps)]
 
+    def pooled_parts(self, images: Tensor) -> list[Tensor]:
+        """Each (N, D). Whitening gives them equal weight."""
+        return self.pool(self.maps(images))
+
     def pooled(self, images: Tensor) -> Tensor:
-        return torch.cat(self.pool(self.maps(images)), 1)
+        return torch.cat(self.pooled_parts(images), 1)
 
     def finish(self, pooled: Tensor) -> Tensor:
         """h^0 of the paper."""

@@ -1,0 +1,58 @@
+"""Our ResNet-12, which shrinks the image early and is pooled from its last three blocks."""
+
+import torch
+from torch import Tensor, nn
+
+from fslib.models.backbones import BACKBONES
+from fslib.models.backbones.resnet12 import ResidualBlock
+from fslib.models.encoder import BuiltIn, channel_distances, channel_means, grid_maxima
+from fslib.models.kernels import convolution
+
+
+class FirstBlock(nn.Module):
+    """A convolution and 2x2 max-pooling, then two convolutions beside a shortcut."""
+
+    def __init__(self, width: int, stride: int) -> None:
+        super().__init__()
+        self.start = nn.Sequential(convolution(3, width, stride), nn.MaxPool2d(2), nn.BatchNorm2d(width))
+        self.body = nn.Sequential(
+            nn.ReLU(),
+            convolution(width, width),
+            nn.BatchNorm2d(width),
+            nn.ReLU(inplace=True),
+            convolution(width, width),
+            nn.BatchNorm2d(width),
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = self.start(images)
+        return torch.relu(self.body(x) + x)
+
+
+@BACKBONES.register("resnet12+")
+class ResNet12Plus(BuiltIn):
+    """Four residual blocks of widths 1, 1, 2 and 3 times `width`."""
+
+    TITLE = "ResNet-12+"
+    END_TO_END = False
+    DEFAULTS = {
+        "laptop": {"stride": 2, "image_size": 64, "crop_size": 56, "views": 4, "epochs": 56, "rotations": True},
+        "paper": {"views": 4, "rotations": True},
+    }
+    cells = 1
+
+    @staticmethod
+    def network(width: int, stride: int) -> nn.Module:
+        return nn.Sequential(
+            FirstBlock(width, stride),
+            ResidualBlock(width, width, 1),
+            ResidualBlock(width, 2 * width, 1),
+            ResidualBlock(2 * width, 3 * width, 1),
+        )
+
+    def pooled_parts(self, images: Tensor) -> list[Tensor]:
+        """The last block suits the training classes above all. Earlier ones carry over better to new classes."""
+        blocks = list(self.backbone.children())
+        second = blocks[1](blocks[0](images))
+        third = blocks[2](second)
+        return [*self.pool(blocks[3](third)), grid_maxima(third, 2), channel_means(third), channel_distances(second)]
