@@ -36,7 +36,7 @@ class ResNet12Plus(BuiltIn):
     TITLE = "ResNet-12+"
     END_TO_END = False
     DEFAULTS = {
-        "laptop": {"stride": 2, "image_size": 64, "crop_size": 56, "views": 4, "epochs": 56, "rotations": True},
+        "laptop": {"stride": 2, "image_size": 64, "crop_size": 56, "views": 4, "epochs": 48, "rotations": True},
         "paper": {"views": 4, "rotations": True},
     }
     cells = 1
