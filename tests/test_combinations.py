@@ -26,6 +26,7 @@ FEW_SHOT = {
     "views": [1, 4],
     "image_size": [16, 21],
     "crop_size": [16, 19],
+    "rotations": [False, True],
     "batch_size": [2, 500],
     "episode_batch": [1, 3],
     "n_way": [2, 5],

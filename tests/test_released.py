@@ -49,6 +49,11 @@ def before(home, tmp_path):
     return fslib.settings("demo", out=tmp_path / "run", n_query=2, **sizes, **SETTINGS)
 
 
+def test_its_networks_are_not_served_for_a_setting_that_it_lacked(before, fits):
+    fslib.train(before.but(method="prototype", rotations=True))
+    assert len(fits) == 1
+
+
 def test_its_store_is_reused_and_gives_its_results(before, monkeypatch):
     monkeypatch.setattr(training, "_add_point", lambda *_: pytest.fail("trained again"))
     # Those keys hold the last bits of the word vectors, as the processor that wrote these files rounded them.

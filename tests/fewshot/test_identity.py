@@ -36,6 +36,7 @@ OTHER = {
     "crop_size": 20,
     "views": 2,
     "epochs": 1,
+    "rotations": True,
     "batch_size": 8,
     "train_episodes": 4,
     "decay_episodes": 2,

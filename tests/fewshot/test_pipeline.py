@@ -1,12 +1,14 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 import fslib
-from fslib.core import store
+from fslib.core import augment, store
 from fslib.datasets.classes import benchmarks
 from fslib.fewshot.evaluation import class_scores
+from fslib.models.encoder import BaseClassLoss
 
 
 @pytest.mark.parametrize(
@@ -15,11 +17,26 @@ from fslib.fewshot.evaluation import class_scores
         {},
         {"backbone": "conv4+", "views": 4, "method": "hybrid+"},
         {"backbone": "resnet12"},
+        {"backbone": "resnet12+", "rotations": True},
         {"recipe": "paper", "train_episodes": 60},
     ],
 )
 def test_easy_classes_are_learned(tiny, changes):
     assert fslib.evaluate(fslib.train(tiny.but(**changes))).row["accuracy"] > 60  # chance is 20
+
+
+def test_a_turned_image_is_pretrained_as_another_class(tiny, monkeypatch):
+    seen = []
+    monkeypatch.setattr(augment, "augment", lambda images, _, size: seen.append(images) or augment.resize(images, size))
+    monkeypatch.setattr(BaseClassLoss, "forward", lambda _, maps, labels: seen.append(labels) or maps.mean())
+    data = fslib.train(tiny.but(rotations=True, epochs=1)).data
+
+    rows = data.rows("train")
+    truth = {np.rot90(data.images[r], k).tobytes(): (data.labels[r], k) for r in rows for k in range(4)}
+    shown = [truth[image.numpy().tobytes()] for image in torch.cat(seen[::2])]
+    targets = torch.cat(seen[1::2]).tolist()
+    assert len(set(shown)) == len(set(targets)) == len(set(zip(shown, targets, strict=True)))
+    assert {turns for _, turns in shown} == {0, 1, 2, 3}
 
 
 def test_noise_images_score_chance(tiny, tmp_path, write_classes):

@@ -129,10 +129,9 @@ def test_the_backbones_have_the_stated_shapes():
     images = torch.zeros(2, 3, 84, 84)
     assert BACKBONES["conv4"].network(64, 1)(images).shape == (2, 64, 21, 21)
     assert BACKBONES["resnet12"].network(8, 1)(images).shape == (2, 64, 6, 6)
-    assert (
-        sum(isinstance(m, nn.Conv2d) and m.kernel_size == (3, 3) for m in BACKBONES["resnet12"].network(8, 1).modules())
-        == 12
-    )
+    for name in ("resnet12", "resnet12+"):
+        layers = BACKBONES[name].network(8, 1).modules()
+        assert sum(isinstance(m, nn.Conv2d) and m.kernel_size == (3, 3) for m in layers) == 12
 
 
 def test_the_folded_first_block_is_plain_batch_norm(monkeypatch):

@@ -58,7 +58,7 @@ def test_matrix_products_serve_float32_training_alone(monkeypatch, channels, sid
 
 
 @pytest.mark.parametrize("stride", [1, 2])
-@pytest.mark.parametrize("name, width", [("conv4", 64), ("conv4+", 64), ("resnet12", 16)])
+@pytest.mark.parametrize("name, width", [("conv4", 64), ("conv4+", 64), ("resnet12", 16), ("resnet12+", 32)])
 def test_every_weight_of_a_backbone_gets_its_true_gradient(name, width, stride):
     torch.manual_seed(0)
     network = BACKBONES[name].network(width, stride).to(memory_format=torch.channels_last)
@@ -78,4 +78,5 @@ def test_no_backbone_has_a_strided_1x1_convolution(name):
     network = BACKBONES[name].network(8, 2)
     strided = [m.kernel_size for m in network.modules() if isinstance(m, torch.nn.Conv2d) and m.stride != (1, 1)]
     assert strided == [(5, 5)]
-    assert network(torch.zeros(2, 3, 33, 33)).shape[:2] == (2, 64 if name == "resnet12" else 8)  # an odd side fits too
+    channels = {"resnet12": 64, "resnet12+": 24}.get(name, 8)
+    assert network(torch.zeros(2, 3, 33, 33)).shape[:2] == (2, channels)  # an odd side fits too
