@@ -55,4 +55,6 @@ class ResNet12Plus(BuiltIn):
         blocks = list(self.backbone.children())
         second = blocks[1](blocks[0](images))
         third = blocks[2](second)
-        return [*self.pool(blocks[3](third)), grid_maxima(third, 2), channel_means(third), channel_distances(second)]
+        last = blocks[3](third)
+        earlier = [grid_maxima(third, 3), channel_means(third), grid_maxima(second, 3), channel_distances(second)]
+        return self.pool(last) + earlier
