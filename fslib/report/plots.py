@@ -47,8 +47,9 @@ def comparison(results: Results, dataset: str) -> Figure | None:
     setups = tables.setups(results, dataset)
     if not setups:
         return None
-    most = max(rows["label"].nunique() for rows in setups.values())
-    setups = dict([item for item in setups.items() if 2 * item[1]["label"].nunique() >= most][:MOST_GROUPS])
+    methods = pd.Series({setup: rows["label"].nunique() for setup, rows in setups.items()})
+    most, fullest = methods.max(), methods.nlargest(MOST_GROUPS)
+    setups = {setup: rows for setup, rows in setups.items() if setup in fullest and 2 * methods[setup] >= most}
     drawn = pd.concat(setups.values())
     shots, protocols = sorted(set(drawn["n_shot"])), [name for name in PROTOCOLS if name in set(drawn["protocol"])]
     figure, grid = panels(len(setups), len(shots), 4, 1 + 0.22 * most, dataset, sharey="row", sharex="col")

@@ -54,6 +54,14 @@ def test_a_row_of_another_protocol_changes_no_verdict(tmp_path, twice):
     assert "epochs=8" in second.caption and list(second.cells["method"]) == ["hybrid"]
 
 
+def test_the_comparison_draws_the_fullest_setups_in_the_order_of_its_tables(tmp_path, score):
+    results, methods = Results(tmp_path), ["hybrid", "tpn", "gnn", "feat"]
+    for size, count in {32: 3, 48: 2, 56: 3, 64: 3, 84: 4}.items():
+        results.add("comparison", [score([40, 60], image_size=size, method=method) for method in methods[:count]])
+    titles = [axes.get_title() for axes in report.plots.comparison(results, "mini-imagenet").axes]
+    assert [title.split(", ")[2] for title in titles] == ["32 px", "56 px", "64 px", "84 px"]
+
+
 def test_a_curve_is_of_one_model(tmp_path, twice):
     results, base = Results(tmp_path), np.array([40.0, 60])
     for count in range(6):
