@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fslib.core import hardware, store
-from fslib.core.config import Common, Kind, in_one_run
+from fslib.core.config import Common, Kind, affecting, in_one_run
 from fslib.core.progress import notice
 from fslib.core.shipped import SHIPPED
 from fslib.datasets import prepared
@@ -131,8 +131,17 @@ def reading(s: Settings, name: str) -> Settings:
     return s.but(method="hybrid", options={})
 
 
+def setup_name(s: Settings) -> str:
+    """A search's backbone with the settings that were changed, so that it replaces no search under other settings."""
+    usual = Settings.of(s.profile, **s.pick("dataset", "recipe", "backbone", "method", "n_shot"))
+    found = affecting(s, ["network", "features", "head"], Settings.model_fields)
+    changed = [f"{name}={value}" for name, value in found.items() if value != getattr(usual, name)]
+    profile = ["profile=paper"] if s.profile == "paper" else []
+    return ", ".join([s.backbone, *profile, *changed])
+
+
 def add_trials(results: Results, dataset: str, trials: list[pd.DataFrame]) -> None:
-    """Store what some searches tried. Earlier searches of other methods, backbones and shots stay."""
+    """Store what some searches tried. Earlier searches of other methods, setups and shots stay."""
     if not trials:
         return
     table, key = pd.concat(trials), ["backbone", "n_shot", "method"]
