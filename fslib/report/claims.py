@@ -35,9 +35,14 @@ def subject(results: Results) -> str:
 
 
 def _fullest(rows: pd.DataFrame, varies: Sequence[str]) -> pd.DataFrame:
-    """Of the groups that have `hybrid`, the fullest. One on the test classes goes before any other."""
+    """Of the groups that have `hybrid`, the fullest, then that with most seeds. Test classes go before all else."""
+
+    def rank(group: pd.DataFrame) -> tuple[bool, int, int]:
+        cells = group.drop_duplicates([name for name in varies if name in group])
+        return group["split"].iloc[0] == "test", len(cells), group["seed"].nunique()
+
     found = [group.rows for group in pairing.groups(rows, varies) if "hybrid" in set(group.rows["method"])]
-    return min(found, key=lambda group: group["split"].iloc[0] != "test", default=rows[:0])
+    return max(found, key=rank, default=rows[:0])
 
 
 def _compared(results: Results, dataset: str, backbone: str = "conv4") -> pd.DataFrame:

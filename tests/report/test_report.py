@@ -54,6 +54,17 @@ def test_a_row_of_another_protocol_changes_no_verdict(tmp_path, twice):
     assert "epochs=8" in second.caption and list(second.cells["method"]) == ["hybrid"]
 
 
+@pytest.mark.parametrize(("later_seeds", "gain"), [(1, 2), (2, 7), (3, 7)])
+def test_of_two_setups_as_full_a_verdict_takes_more_seeds_then_the_newer(tmp_path, score, later_seeds, gain):
+    results, base = Results(tmp_path), np.array([40.0, 60, 50, 45])
+    for epochs, seeds, lead in [(2, 2, 2), (8, later_seeds, 7)]:
+        for seed in range(seeds):
+            setup = {"seed": seed, "settings": {"epochs": epochs}}
+            results.add("comparison", [score(base + lead, **setup), score(base, method="tpn", **setup)])
+    parts = claims.parts(results, "mini-imagenet")
+    assert next(part for part in parts if part.comparison == "hybrid - tpn, 1-shot").difference.mean == gain
+
+
 def test_the_comparison_draws_the_fullest_setups_in_the_order_of_its_tables(tmp_path, score):
     results, methods = Results(tmp_path), ["hybrid", "tpn", "gnn", "feat"]
     for size, count in {32: 3, 48: 2, 56: 3, 64: 3, 84: 4}.items():
