@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from fslib.errors import InputError
+from fslib.models import cifar_networks
 from fslib.models.kernels import Convolution
 
 
@@ -16,7 +17,9 @@ def cnn3(width: int, image_size: int, classes: int) -> nn.Sequential:
 
 
 def deep_cnn(name: str, classes: int, stem: str) -> nn.Module:
-    """One of torchvision's. Its own stem quarters an image's side, so the small one has no stride and no pooling."""
+    """One for 32 pixels, or one of torchvision's, whose own stem quarters an image's side. The small stem keeps it."""
+    if name in cifar_networks.NETWORKS:
+        return cifar_networks.NETWORKS[name](classes)
     import torchvision  # slow to import, and seldom needed
 
     network = torchvision.models.get_model(name, num_classes=classes)

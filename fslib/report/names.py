@@ -30,6 +30,9 @@ TITLES = {
     },
     "backbone": {
         "cnn3": "3-layer CNN",
+        "resnet20": "ResNet-20",
+        "densenet40": "DenseNet-BC-40",
+        "wide_resnet16_2": "WRN-16-2",
         "resnet18": "ResNet-18",
         "densenet121": "DenseNet-121",
         "wide_resnet50_2": "WRN-50-2",

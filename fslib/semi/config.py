@@ -8,8 +8,11 @@ from fslib.core.config import Common, Listed, Text, setting
 
 Method = Literal["cnn", "gcn", "no-edges", "scuttle", "pseudo-label", "scuttle+"]
 Shift = Literal["normalised", "adjacency", "laplacian"]
-Network = Literal["cnn3", "resnet18", "densenet121", "wide_resnet50_2"]
-DEEP_TAPS = {"resnet18": 17, "densenet121": 120, "wide_resnet50_2": 49}  # the last hidden layer of each
+Network = Literal["cnn3", "resnet20", "densenet40", "wide_resnet16_2", "resnet18", "densenet121", "wide_resnet50_2"]
+# The deeper CNNs, each with its last hidden layer.
+FOR_CIFAR = {"resnet20": 19, "densenet40": 39, "wide_resnet16_2": 13}
+OF_TORCHVISION = {"resnet18": 17, "densenet121": 120, "wide_resnet50_2": 49}
+DEEP_TAPS = FOR_CIFAR | OF_TORCHVISION
 _GCN = ("unlabelled_batch", "tap", "shift", "gcn_layers")
 USES = {  # the optional settings of each method
     "cnn": (),
@@ -37,10 +40,14 @@ class Settings(Common):
 
     # the model
     method: Method = setting("scuttle", "cnn, gcn, no-edges, scuttle, pseudo-label or scuttle+", "network")
-    cnn: Network = setting("cnn3", "cnn3, resnet18, densenet121 or wide_resnet50_2", "network")
+    cnn: Network = setting(
+        "cnn3",
+        "cnn3; resnet20, densenet40 or wide_resnet16_2; or torchvision's resnet18, densenet121 or wide_resnet50_2",
+        "network",
+    )
     width: int = setting(32, "filters in the first block of cnn3", "network", True, ge=4, le=256)
     stem: Literal["small", "imagenet"] = setting(
-        "small", "how a deeper CNN starts: small keeps the detail of images up to 64 pixels", "network", True
+        "small", "how torchvision's CNNs start: small keeps the detail of images up to 64 pixels", "network", True
     )
     tap: int = setting(3, "the hidden layer under the graph; by default the last", "network", True, ge=1)
     k: int = setting(5, "neighbours of an image", "network", True, ge=1)

@@ -16,7 +16,7 @@ from fslib.errors import InputError, unknown
 from fslib.models.scuttle import Scuttle
 from fslib.results import Score
 from fslib.semi import pool, recipe
-from fslib.semi.config import USES, Settings, settings
+from fslib.semi.config import OF_TORCHVISION, USES, Settings, settings
 
 REVISION = 1  # goes up when training's behaviour changes, so that older results are not reused
 NETWORK = "network.safetensors"
@@ -34,7 +34,9 @@ class Model:
 
 def identity(s: Settings, data: pool.Pool, *later: str) -> dict[str, Any]:
     """All that could change the trained network, and with `later="scores"` its accuracy."""
-    used = [*USES[s.method], "width" if s.cnn == "cnn3" else "stem"]
+    used = [*USES[s.method]]
+    used += ["width"] if s.cnn == "cnn3" else []
+    used += ["stem"] if s.cnn in OF_TORCHVISION else []
     used += [] if s.augmentation == "none" else ["mirror"]
     known = {"revisions": {"scuttle": REVISION}, "data": data.digest, "n_labels": len(data.labelled)}
     return config.affecting(s, ["network", "head", *later], used) | known

@@ -14,7 +14,7 @@ from fslib.core.training import Objective, Plan
 from fslib.models.encoder import grid_maxima
 from fslib.models.scuttle import GCN, Scuttle, propagate
 from fslib.models.tapped import Tapped
-from fslib.semi.config import Settings
+from fslib.semi.config import OF_TORCHVISION, Settings
 from fslib.semi.pool import Pool
 
 WITH_GCN, SELF_TAUGHT = ("gcn", "no-edges", "scuttle"), ("pseudo-label", "scuttle+")
@@ -107,8 +107,8 @@ def plan(s: Settings, pool: Pool, network: Scuttle) -> Plan:
     model, schedule = Objective(loss, network=network), warmup_then_linear_decay(s.steps)
     if s.optimiser == "adam":
         optimisers, schedule = [adam([*network.parameters()], 1e-3)], lambda step: 1.0
-    elif s.cnn == "cnn3":
-        optimisers = build([(network, MUON)], s.precision)
-    else:  # on a CPU, Muon would cost more than the rest of a step of torchvision's wide layers
+    elif s.cnn in OF_TORCHVISION:  # on a CPU, Muon would cost more than the rest of a step of their wide layers
         optimisers = [adam([*network.parameters()], 2e-3, 0.05)]
+    else:
+        optimisers = build([(network, MUON)], s.precision)
     return Plan(f"training {s.method}", model, optimisers, s.steps, schedule, s.seed, every=steps_a_round)

@@ -1,11 +1,12 @@
-"""torchvision's CNNs, as fslib adapts them."""
+"""The deeper CNNs."""
 
 import pytest
 import torch
 
 from fslib.core.training import seeded
 from fslib.models.kernels import Convolution
-from fslib.models.tapped import deep_cnn
+from fslib.models.tapped import Tapped, deep_cnn
+from fslib.semi.config import FOR_CIFAR
 
 
 @pytest.mark.parametrize(("name", "body"), [("resnet18", "layer2"), ("densenet121", "features.denseblock1")])
@@ -18,3 +19,13 @@ def test_the_small_stem_leaves_the_body_as_torchvision_computes_it(name, body):
     assert any(isinstance(layer, Convolution) for layer in ours.modules())
     x = torch.randn(4, 64, 8, 8, generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(ours(x), theirs(x), atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize(("name", "millions"), [("resnet20", 0.27), ("densenet40", 0.18), ("wide_resnet16_2", 0.69)])
+def test_a_network_for_cifar_has_its_published_size_and_is_tapped_at_its_last_layer(name, millions):
+    network = Tapped(name, 32, 32, 10)
+    assert round(sum(each.numel() for each in network.parameters()) / 1e6, 2) == millions
+    for side, last_side in ((32, 8), (28, 7)):
+        scores, hidden = network(torch.zeros(2, 3, side, side))
+        assert scores.shape == (2, 10) and len(hidden) == FOR_CIFAR[name] and hidden[-1].shape[2] == last_side
+    assert network(torch.zeros(2, 3, 17, 17))[0].shape == (2, 10)
