@@ -110,11 +110,20 @@ def _upgraded_semi(found: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in found.items() if name not in unused}
 
 
-# ---- saved models of format 1
+# ---- saved models
+
+# What a head that was saved without one of these options did.
+_BEFORE_THE_OPTION = {"alpha-tim": {"shannon": 0.0}, "gnn": {"edge_width": 0.0}}
+
+
+def with_added_options(metadata: dict[str, Any]) -> dict[str, Any]:
+    settings = metadata["settings"]
+    options = _BEFORE_THE_OPTION.get(settings["method"], {}) | settings["options"]
+    return metadata | {"settings": settings | {"options": options}}
 
 
 def upgraded_model(metadata: dict[str, Any], weights: str) -> dict[str, Any]:
-    """The metadata that a model would get today, as far as it can be told. `weights` is the digest of its tensors."""
+    """The metadata that a model of format 1 would get today, as far as can be told. `weights` is its digest."""
     settings, learned_from = metadata["settings"], metadata.get("learned_from", {})
     if ".py:" in (settings["backbone"] or ""):  # a user's network was taken to be untrained
         learned_from = learned_from | {"digests": []}

@@ -115,7 +115,9 @@ def test_a_head_in_one_new_file_is_run_searched_and_reported(tmp_path, flags, mo
             path.unlink()
     (tmp_path / "fslib/models/heads/newcomer.py").write_text(NEW_HEAD)
     subprocess.run([sys.executable, "-m", "fslib", "run", "03", *flags(shots=1)], cwd=tmp_path, check=True)
-    chosen = [line for line in (tmp_path / "runs/demo/search-animals.md").read_text().splitlines() if "yes" in line]
+    chosen = [
+        line for line in (tmp_path / "runs/demo/search-animals.md").read_text().splitlines() if ", chosen" in line
+    ]
     assert len(chosen) == 1 and "newcomer | {'sign': 1}" in chosen[0]
     assert "<td>newcomer</td>" in (tmp_path / "runs/demo/report.html").read_text()
 

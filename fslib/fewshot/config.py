@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from pydantic import AfterValidator, BeforeValidator, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Discriminator, PositiveInt, Tag
 
 from fslib import compat
 from fslib.core import own_code
@@ -42,6 +42,10 @@ def _setup(name: str) -> str:
     return name
 
 
+def is_by_protocol(tuned: object) -> bool:
+    return isinstance(tuned, dict) and any(isinstance(value, dict) for value in tuned.values())
+
+
 Method = Annotated[Text, AfterValidator(_method)]
 Backbone = Annotated[Text, AfterValidator(_backbone)]
 FromJson = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
@@ -50,6 +54,10 @@ Optimiser = Annotated[
     Literal["muon", "adamw", "sgd"], BeforeValidator(lambda name: "adamw" if name == "adam" else name)
 ]
 Protocol = Literal["balanced", "unbalanced", "inductive"]
+Tuned = Annotated[  # one set of options, or one for each protocol
+    Annotated[Options, Tag("options")] | Annotated[dict[Protocol, Options], Tag("by protocol")],
+    Discriminator(lambda given: "by protocol" if is_by_protocol(given) else "options"),
+]
 Shots = Annotated[tuple[PositiveInt, ...], Listed]
 
 PROFILES: dict[str, dict[str, Any]] = {
@@ -183,8 +191,8 @@ class Settings(Common):
     protocols: Annotated[tuple[Protocol, ...], Listed] = setting(
         get_args(Protocol), "the protocols of notebook 03", None, min_length=1
     )
-    tuned_options: Annotated[dict[Method, dict[PositiveInt, Options]], FromJson] = setting(
-        {}, "notebook 03: options by method and number of shots, which then need no search", None
+    tuned_options: Annotated[dict[Method, dict[PositiveInt, Tuned]], FromJson] = setting(
+        {}, "notebook 03: options by method, number of shots and perhaps protocol, which then need no search", None
     )
     max_layers: int = setting(5, "the deepest graph of notebook 05", None, ge=0, le=16)
     paper_shots: Shots = setting((1, 5), "the shots at which notebook 03 also runs the paper recipe", None)

@@ -36,7 +36,9 @@ def from_stage(folder: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def _upgraded(tensors: dict[str, Tensor], metadata: dict[str, Any]) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    return tensors, metadata if "row" in metadata else compat.upgraded_model(metadata, weights.digest(tensors))
+    if "row" not in metadata:
+        metadata = compat.upgraded_model(metadata, weights.digest(tensors))
+    return tensors, compat.with_added_options(metadata)
 
 
 def _check_whole(folder: Path, files: list[str]) -> None:

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from fslib.core import hardware, parallel, store, weights
-from fslib.core.config import in_one_run, retraining
+from fslib.core.config import in_one_run, retraining, tell
 from fslib.core.training import ProgressCallback
 from fslib.datasets import prepared, words
 from fslib.datasets.episodes import PROTOCOLS, shot_range
@@ -30,7 +30,7 @@ from fslib.models.head import Head
 from fslib.results import Score
 
 SHAPE = ("n_way", "n_shot", "n_query")
-SEARCHED = ("balanced", "unbalanced")  # the protocols that a search averages
+SEARCHED = ("balanced", "unbalanced")  # the protocols that a search averages, unless it is given others
 
 
 def train(
@@ -94,7 +94,7 @@ def evaluate(
     - `n_way`, `n_shot`, `n_query`: another shape of episode. The row then says what the model was trained for.
       With `n_shot=(1, 5)`, each class draws its number of supports from that range, with both ends included.
     """
-    _check_protocols([protocol])
+    _checked(protocol)
     fewest, most = shot_range(n_shot) if isinstance(n_shot, tuple | list) else (None, n_shot)
     changes = {"split": split, "n_way": n_way, "n_shot": most, "n_query": n_query}
     checked = model.settings.but(**changes)
@@ -115,10 +115,14 @@ def evaluate(
     return Score.of(row | _measured_by(s, view.device), answers.accuracies, answers.table)
 
 
-def _check_protocols(protocols: Iterable[str]) -> None:
+def _checked(protocols: Iterable[str]) -> list[str]:
+    protocols = [protocols] if isinstance(protocols, str) else list(protocols)
+    if not protocols:
+        raise InputError(f"Name one or more protocols: {', '.join(PROTOCOLS)}.")
     for protocol in protocols:
         if protocol not in PROTOCOLS:
             raise unknown("protocol", str(protocol), PROTOCOLS)
+    return protocols
 
 
 def _encode(model: Model, s: Settings, data: ImageSet) -> Features:
@@ -220,8 +224,7 @@ def measure(
 
     Where no seed changes anything, as for a head with nothing to train, there is one. The rest is as for `train`.
     """
-    protocols = [protocols] if isinstance(protocols, str) else list(protocols)
-    _check_protocols(protocols)
+    protocols = _checked(protocols)
     e = resolve(in_one_run(s), head, backbone, loss=loss, augment=augment)
     found = [scores_of(each, protocols) for each in by_seed(e)]
     return [score for by_protocol in zip(*found, strict=True) for score in by_protocol]
@@ -232,6 +235,7 @@ def search(
     grid: Mapping[str, Sequence[float]] | None = None,
     head: type[Head] | None = None,
     *,
+    protocols: Iterable[str] = SEARCHED,
     backbone: nn.Module | None = None,
     loss: Callable[..., Any] | None = None,
     augment: Callable[..., Any] | None = None,
@@ -239,28 +243,36 @@ def search(
     """The settings whose `options` do best on validation classes, and a table of each candidate's accuracy.
 
     `grid` maps options to their values, and is by default the head's own `GRID`. A notice says if the best value lies
-    at its edge. The rest is as for `train`.
+    at its edge. An accuracy is the mean over the `protocols`. The rest is as for `train`.
     """
+    protocols = _checked(protocols)
     e = resolve(in_one_run(s), head, backbone, loss=loss, augment=augment)
     grid = e.method.kind.GRID if grid is None else grid
     if empty := [name for name, values in grid.items() if not np.ndim(values) or not len(values)]:
         raise InputError(f"A grid gives a list of values for each option, but has none for {empty[0]}.")
     candidates = combinations(grid)
-    found = [np.mean([score.scores for score in scores_of(each, SEARCHED)]) for each in trials_of(e, candidates)]
+    found = [np.mean([score.scores for score in scores_of(each, protocols)]) for each in trials_of(e, candidates)]
 
     best = int(np.argmax(found))
     ties = [[options for options, other in zip(candidates, found, strict=True) if other == own] for own in found]
     edges = [", ".join(_at_edge(tied, grid)) for tied in ties]
     if edge := ", ".join(f"{name}={candidates[best][name]}" for name in _at_edge(ties[best], grid)):
-        notice(f"The best {edge} of {e.method.name} is at the edge of its grid. A wider grid may do better.")
+        tell(s, f"The best {edge} of {e.method.name} is at the edge of its grid. A wider grid may do better.")
     tried = pd.DataFrame({"options": [str(options) for options in candidates], "accuracy": found, "edge": edges})
     return s.but(options=s.options | candidates[best]), tried
 
 
 def _at_edge(tied: list[dict[str, float]], grid: Mapping[str, Sequence[float]]) -> list[str]:
-    """The options in which equally good candidates all lie at the grid's edge. A switch, 0 or 1, has no edge."""
-    ends = {name: {min(values), max(values)} for name, values in grid.items() if set(values) != {0, 1}}
-    return [name for name in ends if len(ends[name]) == 2 and all(options[name] in ends[name] for options in tied)]
+    """The options in which equally good candidates all lie at the grid's edge."""
+    ends = {name: _open_ends(name, set(values)) for name, values in grid.items()}
+    return [name for name in ends if all(options[name] in ends[name] for options in tied)]
+
+
+def _open_ends(name: str, values: set[float]) -> set[float]:
+    """The ends beyond which a grid could go. A switch, 0 or 1, has none, and no training option is negative."""
+    if len(values) == 1 or values == {0, 1}:
+        return set()
+    return {min(values), max(values)} - ({0} if name in Head.TRAINING else set())
 
 
 def train_distributed(s: Settings) -> Path:

@@ -13,7 +13,7 @@ from fslib.core.shipped import SHIPPED
 from fslib.datasets import classes, words
 from fslib.datasets.episodes import EVALUATION_SEED, Episodes
 from fslib.datasets.images import decode
-from fslib.fewshot import methods
+from fslib.fewshot import methods, tuning
 from fslib.fewshot.config import Settings
 from fslib.fewshot.kept import load_data
 from fslib.fewshot.model import Model
@@ -32,7 +32,7 @@ from fslib.predict.review import write_review
 from fslib.report.markup import Table
 from fslib.report.pictures import Graph, bars, curves, flow_charts, graphs, heat_map, image_grid
 from fslib.results import Results
-from fslib.results.merging import add_trials
+from fslib.results.merging import ANY_PROTOCOL, add_trials
 from fslib.results.table import locked
 
 __all__ = [
@@ -127,16 +127,19 @@ def setup_name(s: Settings) -> str:
     return ", ".join([s.setup or s.backbone, *profile, *changed])
 
 
-def tuned(s: Settings, results: Results) -> tuple[Settings, pd.DataFrame]:
+def tuned(s: Settings, results: Results, protocol: str | None = None) -> tuple[Settings, pd.DataFrame]:
     """Settings with their method's best options on validation classes, and the winning line of the search.
 
-    All that the search tried is stored in `results`. Without a grid, or with `s.tuned_options`, there is no search.
+    A method that reads the other queries is searched for the `protocol`, if one is given. All that the search tried
+    is stored in `results`. Without a grid, or with `s.tuned_options`, there is no search.
     """
-    known, method = s.tuned_options.get(s.method, {}).get(s.n_shot), methods.find(s.method)
+    known, method = tuning.stated(s, protocol), methods.find(s.method)
     if known is not None or not method.kind.GRID:
         return s.but(options=known), pd.DataFrame()
-    best, tried = search(s)
+    protocols = tuning.searched(method, protocol)
+    best, tried = search(s, protocols=protocols)
     tried = tried.assign(backbone=setup_name(s), n_shot=s.n_shot, method=method.name)
+    tried["protocol"] = protocol if len(protocols) == 1 else ANY_PROTOCOL
     add_trials(results, load_data(s).name, tried)
     return best, tried.nlargest(1, "accuracy")
 

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from fslib.report.markup import Table
 from fslib.report.style import COLOURS, panels, shortened
 from fslib.results import Results
+from fslib.results.merging import ANY_PROTOCOL, SEARCH, trials_in
 
 
 def training(results: Results, dataset: str) -> Figure | None:
@@ -91,10 +92,15 @@ def search(results: Results, dataset: str) -> list[Table]:
     arrays = results.arrays("search", dataset)
     if arrays is None:
         return []
-    columns = ["backbone", "n_shot", "method", "options", "accuracy"]
-    cells = pd.DataFrame({column: arrays[column] for column in columns})
-    best = cells.index.isin(cells.groupby(columns[:3])["accuracy"].idxmax())
-    edges = arrays.get("edge", [""] * len(cells))
-    verdicts = [f"yes, at the edge in {edge}" if edge else "yes" for edge in edges]
-    cells = cells.assign(accuracy=cells["accuracy"].map("{:.2f}".format), chosen=pd.Series(verdicts).where(best, ""))
-    return [Table(f"{dataset}: the baselines' search.", cells, "Validation classes, balanced and unbalanced queries.")]
+    trials = trials_in(arrays).reindex(columns=[*SEARCH, "options", "accuracy", "edge"], fill_value="")
+    is_best = trials.index.isin(trials.groupby(SEARCH)["accuracy"].idxmax())
+    notes = [f", chosen, at the edge in {edge}" if edge else ", chosen" for edge in trials["edge"]]
+    trials["cell"] = trials["accuracy"].map("{:.2f}".format) + pd.Series(notes).where(is_best, "")
+    candidate = ["backbone", "n_shot", "method", "options"]
+    cells = trials.pivot_table("cell", candidate, "protocol", "last", fill_value="", sort=False)
+    cells = cells.reset_index().rename_axis(columns=None).sort_values(candidate[:3], kind="stable", ignore_index=True)
+    note = (
+        f'Percent right on validation classes, in each protocol. "{ANY_PROTOCOL}" is the mean of balanced and '
+        "unbalanced queries, by which options are chosen for all protocols at once."
+    )
+    return [Table(f"{dataset}: the baselines' search.", cells, note)]

@@ -54,7 +54,21 @@ def lines_of(rows: pd.DataFrame, across: Sequence[str], hidden: Sequence[str] = 
         settings = {name: value for name, value in full.items() if name not in (*across, *hidden)}
         line = found.setdefault(json.dumps(settings, sort_keys=True), Line(settings, {}))
         line.cells[tuple(full.get(name) for name in across)] = each
-    return sorted(_joined(list(found.values())) if "layers" in across else found.values(), key=_place)
+    join = _joined if "layers" in across else _tuned_by_protocol
+    return sorted(join(list(found.values())), key=_place)
+
+
+def _tuned_by_protocol(lines: list[Line]) -> list[Line]:
+    """Lines that differ in their options alone become one, if each has protocols of its own."""
+    alike: dict[str, list[Line]] = {}
+    for line in lines:
+        alike.setdefault(json.dumps(line.settings | {"options": {}}, sort_keys=True), []).append(line)
+    found = []
+    for group in alike.values():
+        cells = {key: rows for line in group for key, rows in line.cells.items()}
+        is_one = len(cells) == sum(len(line.cells) for line in group)
+        found += [Line(group[0].settings, cells)] if is_one else group
+    return found
 
 
 def _joined(lines: list[Line]) -> list[Line]:
@@ -103,12 +117,20 @@ def _needs_column(name: str, lines: Sequence[Line]) -> bool:
 
 def _options(line: Line, lines: Sequence[Line]) -> str:
     """The options that differ from the head's defaults, or from those of another line of the same method."""
-    method, own = line.settings["method"], line.settings.get("options", {})
+    method = line.settings["method"]
+    if "options" not in line.settings:
+        return ""
     others = [other.settings.get("options", {}) for other in lines if other.settings["method"] == method]
     others += [HEADS[method].resolve({})] if method in HEADS else []
-    return ", ".join(
-        f"{name}={value:g}" for name, value in own.items() if any(o.get(name, value) != value for o in others)
-    )
+
+    def text(own: dict[str, float]) -> str:
+        differing = [name for name, value in own.items() if any(each.get(name, value) != value for each in others)]
+        return ", ".join(f"{name}={own[name]:g}" for name in differing)
+
+    texts = {rows["protocol"].iloc[0]: text(identity(rows.iloc[0])["options"]) for rows in line.cells.values()}
+    if len(texts) == 1 or len(set(texts.values())) == 1:
+        return text(line.settings["options"])
+    return "; ".join(f"{protocol}: {each or 'defaults'}" for protocol, each in texts.items())
 
 
 def shared(lines: Sequence[Line], published_names: bool) -> str:

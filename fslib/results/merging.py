@@ -7,20 +7,27 @@ from fslib.errors import InputError
 from fslib.results import npz
 from fslib.results.table import Results, copy_rows, locked
 
-SEARCH = ["backbone", "n_shot", "method"]  # the columns that tell one search from another
+SEARCH = ["backbone", "n_shot", "method", "protocol"]  # the columns that tell one search from another
+ANY_PROTOCOL = "any"  # of a search that serves them all
 
 
 def add_trials(results: Results, dataset: str, trials: pd.DataFrame) -> None:
-    """Store what some searches tried. Earlier searches of other methods, setups and shots stay."""
+    """Store what some searches tried. Earlier searches of other methods, setups, shots and protocols stay."""
+    trials = _with_protocol(trials)
     with locked(results.folder):
         if earlier := results.arrays("search", dataset):
-            kept = _trials(earlier)
+            kept = trials_in(earlier)
             trials = pd.concat([kept[~kept.set_index(SEARCH).index.isin(trials.set_index(SEARCH).index)], trials])
         results.add_arrays("search", dataset, **{str(name): trials[name].fillna("").tolist() for name in trials})
 
 
-def _trials(arrays: dict[str, np.ndarray]) -> pd.DataFrame:
-    return pd.DataFrame({name: values for name, values in arrays.items() if values.ndim})
+def _with_protocol(trials: pd.DataFrame) -> pd.DataFrame:
+    return trials if "protocol" in trials else trials.assign(protocol=ANY_PROTOCOL)
+
+
+def trials_in(arrays: dict[str, np.ndarray]) -> pd.DataFrame:
+    """Stored searches, with a line for each candidate."""
+    return _with_protocol(pd.DataFrame({name: values for name, values in arrays.items() if values.ndim}))
 
 
 def copy_arrays(source: Results, target: Results) -> None:
@@ -29,7 +36,7 @@ def copy_arrays(source: Results, target: Results) -> None:
         name, _, dataset = path.stem.partition("-")
         arrays = source.arrays(name, dataset) or {}
         if name == "search":
-            add_trials(target, dataset, _trials(arrays))
+            add_trials(target, dataset, trials_in(arrays))
         else:
             npz.write(target.folder / "arrays" / path.name, arrays)
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from fslib import parameters, semi
 from fslib.core import hardware, store
-from fslib.fewshot import pipeline
+from fslib.fewshot import pipeline, tuning
 from fslib.fewshot.config import Settings
 from fslib.fewshot.experiment import Experiment
 from fslib.fewshot.resolve import resolve
@@ -71,15 +71,21 @@ def _steps_of(e: Experiment, protocols: Sequence[str]) -> Iterator[Step]:
 
 
 def _few_shot_steps(planned: Planned, s: Settings) -> Iterator[Step]:
-    known = s.tuned_options.get(s.method, {}).get(s.n_shot) if planned.search else None
-    e = resolve(s if known is None else s.but(options=known), planned.head)
-    if planned.search and known is None and e.method.kind.GRID:
-        for trial in pipeline.trials_of(e, pipeline.combinations(e.method.kind.GRID)):
-            yield from _steps_of(trial, pipeline.SEARCHED)
-        with suppress(store.Missing), store.dry():  # until a search is stored, the defaults stand in for its winner
-            e = e.but(options=pipeline.search(s, head=planned.head)[0].options)
-    for each in pipeline.by_seed(e):
-        yield from _steps_of(each, planned.protocols)
+    if not planned.search:
+        for each in pipeline.by_seed(resolve(s, planned.head)):
+            yield from _steps_of(each, planned.protocols)
+        return
+    for protocol in planned.protocols:
+        known = tuning.stated(s, protocol)
+        e = resolve(s.but(options=known), planned.head)
+        if known is None and e.method.kind.GRID:
+            searched = tuning.searched(e.method, protocol)
+            for trial in pipeline.trials_of(e, pipeline.combinations(e.method.kind.GRID)):
+                yield from _steps_of(trial, searched)
+            with suppress(store.Missing), store.dry():  # until a search is stored, the defaults stand in for its winner
+                e = e.but(options=pipeline.search(s, head=planned.head, protocols=searched)[0].options)
+        for each in pipeline.by_seed(e):
+            yield from _steps_of(each, [protocol])
 
 
 def _semi_steps(s: semi.Settings) -> Iterator[Step]:

@@ -12,6 +12,7 @@ import yaml
 import fslib
 from fslib import InputError, Results, cli, notebook
 from fslib.core.shipped import SHIPPED
+from fslib.fewshot import tuning
 from fslib.results.rows import evaluations, identity
 from fslib.results.table import copy_rows, matching
 from fslib.runner import agreement, studies
@@ -139,10 +140,10 @@ def test_every_committed_row_is_of_a_shipped_study_and_has_a_label_of_its_own(ca
 def test_the_committed_baselines_have_the_options_that_their_studies_state():
     committed, compared = notebook.measured().table, 0
     for run in (run for path in studies.shipped().values() for run in studies.read(path)):
-        for _, row in matching(committed, study=run.study, dataset=run.dataset, seed=0, protocol="balanced").iterrows():
+        for _, row in matching(committed, study=run.study, dataset=run.dataset, seed=0).iterrows():
             found, s = identity(row), run.settings
             if run.may_make(*agreement.source(row)) and found.get("words", "glove") == s.words:
-                stated = s.tuned_options.get(row["method"], {}).get(row["n_shot"], {})
+                stated = tuning.stated(s.but(method=row["method"], n_shot=row["n_shot"]), row["protocol"]) or {}
                 assert stated.items() <= found["options"].items()
                 compared += bool(stated)
     assert compared > 100

@@ -18,7 +18,7 @@ class FEAT(Head):
     """
 
     TITLE = "FEAT"
-    GRID = {"lr": [3e-4, 1e-3, 3e-3, 1e-2]}
+    GRID = {"lr": [0, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2]}
     OPTIONS = {"contrastive_weight": 0.1}
     TRAINING = Head.TRAINING | {"lr": 1e-3}
 

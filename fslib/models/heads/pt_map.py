@@ -15,7 +15,7 @@ class PTMAP(Head):
     """
 
     TITLE = "PT-MAP"
-    GRID = {"sharpness": [2.5, 5, 10, 20], "step_size": [0.05, 0.2, 0.5]}
+    GRID = {"sharpness": [0.3, 1, 2.5, 5, 10, 20], "step_size": [0, 0.05, 0.2, 0.5, 1]}
     OPTIONS = {"power": 1.0, "sharpness": 10.0, "step_size": 0.2, "steps": 20.0}
     TRANSDUCTIVE = True
     SINKHORN_ROUNDS = 30

@@ -1,0 +1,23 @@
+"""Which options a method has in each protocol of a comparison: those that the settings state, or a search's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fslib.fewshot.config import Settings, is_by_protocol
+from fslib.fewshot.methods import Method
+from fslib.fewshot.pipeline import SEARCHED
+
+
+def stated(s: Settings, protocol: str | None) -> dict[str, float] | None:
+    """What `s.tuned_options` gives for the method and shots of `s`."""
+    tuned: Any = s.tuned_options.get(s.method, {}).get(s.n_shot)
+    return tuned.get(protocol) if is_by_protocol(tuned) else tuned
+
+
+def searched(method: Method, protocol: str | None) -> Sequence[str]:
+    """The protocols that choose a method's options for this one.
+
+    A method that judges each query alone can't tell the protocols apart, so one search serves them all. A user's
+    head may not have declared that it reads the other queries.
+    """
+    return [protocol] if protocol and (method.kind.TRANSDUCTIVE or method.is_own) else SEARCHED
