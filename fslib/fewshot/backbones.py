@@ -18,7 +18,7 @@ from fslib.fewshot import model_file
 from fslib.fewshot.config import Settings
 from fslib.models import hub
 from fslib.models.backbones import BACKBONES
-from fslib.models.encoder import Encoder, ExternalEncoder, ReadyEncoder
+from fslib.models.encoder import Encoder, ExternalEncoder, ReadyEncoder, Whitening
 from fslib.models.pretrained import Pretrained, is_same
 
 READY = "features"  # in place of a backbone, for a set of ready features
@@ -39,6 +39,7 @@ class Backbone:
     fixed: dict[str, Any] = field(default_factory=dict)  # settings that can have no other value
     learned_from: dict[str, Any] | None = None  # None where fslib initialises it. Without `digests` it is unknown
     probe: list[float] = field(default_factory=list)  # of a hub model
+    whitening: Whitening = Encoder._whitening
 
     @property
     def is_unknown(self) -> bool:
@@ -113,6 +114,7 @@ def _built_in(name: str) -> Backbone:
         spec=name,
         revision=kind.REVISION,
         settings=("width", "stride", "image_size", "views"),
+        whitening=kind._whitening,
     )
 
 

@@ -20,7 +20,7 @@ from fslib.fewshot import features
 from fslib.fewshot.backbones import Backbone
 from fslib.fewshot.config import Settings
 from fslib.fewshot.methods import Method
-from fslib.models.encoder import Encoder
+from fslib.models.encoder import Encoder, Whitening
 from fslib.models.head import Blueprint, Head
 
 # The stages in their order. A number goes up when that stage's behaviour changes, so that older results are not reused.
@@ -147,6 +147,8 @@ class Experiment:
             choice = self.backbone_optimiser
             identity |= {"backbone_optimiser": choice.name, "backbone_lr": choice.lr}
             identity |= {"backbone_weight_decay": choice.weight_decay}
+        if "features" in stages and self.recipe.WHITENS and backbone.whitening != Whitening():
+            identity["whitening"] = repr(backbone.whitening)
         for name in {"loss", "augment"}.intersection(used):
             identity[name] = self.hooks[name].digest if name in self.hooks else ""
         if "head" in stages:

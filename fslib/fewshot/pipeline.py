@@ -254,25 +254,25 @@ def search(
     found = [np.mean([score.scores for score in scores_of(each, protocols)]) for each in trials_of(e, candidates)]
 
     best = int(np.argmax(found))
+    ends = {name: _open_ends(e.method.kind, name, set(values)) for name, values in grid.items()}
     ties = [[options for options, other in zip(candidates, found, strict=True) if other == own] for own in found]
-    edges = [", ".join(_at_edge(tied, grid)) for tied in ties]
-    if edge := ", ".join(f"{name}={candidates[best][name]}" for name in _at_edge(ties[best], grid)):
+    edges = [", ".join(_at_edge(tied, ends)) for tied in ties]
+    if edge := ", ".join(f"{name}={candidates[best][name]}" for name in _at_edge(ties[best], ends)):
         tell(s, f"The best {edge} of {e.method.name} is at the edge of its grid. A wider grid may do better.")
     tried = pd.DataFrame({"options": [str(options) for options in candidates], "accuracy": found, "edge": edges})
     return s.but(options=s.options | candidates[best]), tried
 
 
-def _at_edge(tied: list[dict[str, float]], grid: Mapping[str, Sequence[float]]) -> list[str]:
-    """The options in which equally good candidates all lie at the grid's edge."""
-    ends = {name: _open_ends(name, set(values)) for name, values in grid.items()}
+def _at_edge(tied: list[dict[str, float]], ends: Mapping[str, set[float]]) -> list[str]:
+    """The options in which equally good candidates all lie at an open end of the grid."""
     return [name for name in ends if all(options[name] in ends[name] for options in tied)]
 
 
-def _open_ends(name: str, values: set[float]) -> set[float]:
-    """The ends beyond which a grid could go. A switch, 0 or 1, has none, and no training option is negative."""
+def _open_ends(kind: type[Head], name: str, values: set[float]) -> set[float]:
+    """The ends beyond which a grid could go. A switch, 0 or 1, has none, and an option's own limit is none."""
     if len(values) == 1 or values == {0, 1}:
         return set()
-    return {min(values), max(values)} - ({0} if name in Head.TRAINING else set())
+    return {min(values), max(values)} - set(kind._limits(name))
 
 
 def train_distributed(s: Settings) -> Path:

@@ -1,5 +1,7 @@
 """Fitting an encoder's last layer on the training classes, after pretraining."""
 
+from itertools import zip_longest
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -39,15 +41,16 @@ def fit_whitening(s: Settings, encoder: Encoder, data: ImageSet) -> None:
 
 def _whitening(x: Tensor, classes: Tensor, encoder: Encoder) -> Tensor:
     """The map that damps what varies within classes and stresses what tells them apart. `x` is centred."""
-    # Each kind of pooled features gets the same total variance. A dead channel stays at zero.
-    parts = x.split(encoder.pooled_widths, 1)
-    scale = torch.cat([(part.square().sum(1).mean() + 1e-8).rsqrt().expand(part.shape[1]) for part in parts])
+    # Each kind of pooled features gets the same total variance, and then its weight. A dead channel stays at zero.
+    how, parts = encoder._whitening, x.split(encoder.pooled_widths, 1)
+    scales = [(part.square().sum(1).mean() + 1e-8).rsqrt().expand(part.shape[1]) for part in parts]
+    scale = torch.cat([each * weight for each, weight in zip_longest(scales, how.first_weights, fillvalue=1.0)])
     components = scale[:, None] * _main_axes(x * scale, COMPONENTS)
     x = (x @ components.float()).double()
 
     _, labels, counts = classes.unique(return_inverse=True, return_counts=True)
     centres = x.new_zeros(len(counts), x.shape[1]).index_add_(0, labels, x) / counts[:, None]
     within = x - centres[labels]
-    damp = _power(within.T @ within / len(x), -0.5, floor=0.5)
-    both = damp @ _power(damp @ centres.T @ centres @ damp / len(centres), 0.25, floor=0.1)
+    damp = _power(within.T @ within / len(x), -0.5, how.floor)
+    both = damp @ _power(damp @ centres.T @ centres @ damp / len(centres), how.stress, floor=0.1)
     return components @ both @ _main_axes(x @ both, encoder.out_features)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -16,6 +17,15 @@ from fslib.models.head import unit
 from fslib.models.pretrained import Pretrained
 
 FEATURE_WIDTH = 128  # the most that whitening keeps
+
+
+@dataclass(frozen=True)
+class Whitening:
+    """How an encoder's last layer is fitted."""
+
+    floor: float = 0.5  # added to each variance within classes, as a share of their mean, before they are damped
+    stress: float = 0.25  # the power of their variance by which the directions between classes are stretched
+    first_weights: tuple[float, ...] = ()  # of the first kinds of pooled features. The others weigh 1
 
 
 def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
@@ -54,6 +64,7 @@ class Encoder(nn.Module):
     """
 
     cells = 3  # a side of the grid that is pooled from the last map
+    _whitening = Whitening()
 
     def __init__(self, backbone: nn.Module, whitened: bool, image_size: int) -> None:
         super().__init__()
@@ -107,7 +118,7 @@ class Encoder(nn.Module):
         return [grid_maxima(maps, self.cells), channel_means(maps)]
 
     def maps_and_pooled(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The feature maps, and each kind of pooled features as (N, any). Whitening gives the kinds equal weight."""
+        """The feature maps, and each kind of pooled features as (N, any). Whitening scales each kind by itself."""
         maps = self.maps(images)
         return maps, self.pool(maps)
 

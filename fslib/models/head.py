@@ -122,10 +122,17 @@ class Head(nn.Module):
         for name, value in options.items():
             if name not in defaults:
                 raise unknown(f"option of {cls.__name__}", name, defaults)
-            most = {"swaps": 1, "unbalanced": 1}.get(name, math.inf)
-            if name in training and not 0 <= value <= most:
-                raise InputError(f"The option {name} must lie between 0 and {most}, not {value}.")
+            least, most = cls._limits(name)
+            if name in training and not least <= value <= most:
+                raise InputError(f"The option {name} must lie between {least} and {most}, not {value}.")
         return compat.Options(defaults | options)
+
+    @classmethod
+    def _limits(cls, option: str) -> tuple[float, float]:
+        """The least and the most that make sense for an option."""
+        if option in ("swaps", "unbalanced"):
+            return 0, 1
+        return (-math.inf, math.inf) if option in cls.OPTIONS else (0, math.inf)
 
     @classmethod
     def _ignores(cls, variant: str, layers: int) -> set[str]:

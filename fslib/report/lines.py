@@ -21,6 +21,7 @@ FOLLOWS = {
     "backbone_revision": "backbone",
     "weights": "backbone",
     "frozen": "backbone",
+    "whitening": "backbone",
     "pretraining": "recipe",
 }
 

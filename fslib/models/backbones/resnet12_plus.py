@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from fslib.models.backbones import BACKBONES
 from fslib.models.backbones.resnet12 import ResidualBlock
-from fslib.models.encoder import BuiltIn, channel_distances, channel_means, convolution, grid_maxima
+from fslib.models.encoder import BuiltIn, Whitening, channel_distances, channel_means, convolution, grid_maxima
 
 
 class FirstBlock(nn.Module):
@@ -38,6 +38,8 @@ class ResNet12Plus(BuiltIn):
         "paper": {"views": 4, "rotations": True},
     }
     cells = 1
+    # It fits its training classes closely, so what tells those apart says less about new ones.
+    _whitening = Whitening(floor=1.0, stress=0.12, first_weights=(0.5, 0.5))
 
     @staticmethod
     def network(width: int, stride: int) -> nn.Module:

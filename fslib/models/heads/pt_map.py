@@ -20,6 +20,10 @@ class PTMAP(Head):
     TRANSDUCTIVE = True
     SINKHORN_ROUNDS = 30
 
+    @classmethod
+    def _limits(cls, option: str) -> tuple[float, float]:
+        return (0, 1) if option == "step_size" else super()._limits(option)  # from staying put to going all the way
+
     def transformed(self, x: Tensor) -> Tensor:
         return unit(x.sign() * x.abs() ** self.options["power"])
 
