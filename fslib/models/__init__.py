@@ -16,6 +16,7 @@ _MODULES = {
     "ResNet12Plus": "backbones.resnet12_plus",
     "Hybrid": "heads.hybrid",
     "HybridPlus": "heads.hybrid_plus",
+    "HybridPlusPlus": "heads.hybrid_plus_plus",
     "AlphaTIM": "heads.alpha_tim",
     "AM3": "heads.am3",
     "DN4": "heads.dn4",

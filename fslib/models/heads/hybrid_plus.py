@@ -1,5 +1,7 @@
 """Our extension of the hybrid-semantic GNN: names enter before propagation, and classes are nodes too."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -49,12 +51,12 @@ def with_prior(logits: Tensor, strength: float) -> Tensor:
 class Round(nn.Module):
     """Queries vote on the classes, and each class moves from its anchor towards its voters."""
 
-    def __init__(self, prior: float) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.prior, self.log_scale, self.log_vote = prior, scalar(LOG_SCALE), scalar(-1)
+        self.log_scale, self.log_vote = scalar(LOG_SCALE), scalar(-1)
 
-    def forward(self, anchors: Tensor, classes: Tensor, query: Tensor) -> Tensor:
-        belief = with_prior(self.log_scale.exp() * query @ classes.mT, self.prior).softmax(-1)  # (B, Q, n)
+    def forward(self, anchors: Tensor, classes: Tensor, query: Tensor, shared: Callable[[Tensor], Tensor]) -> Tensor:
+        belief = shared(self.log_scale.exp() * query @ classes.mT).softmax(-1)  # (B, Q, n)
         return unit(anchors + self.log_vote.exp() * belief.mT @ query)
 
 
@@ -74,7 +76,7 @@ class HybridPlus(AdaptedHead):
         self.imagination = None if blueprint.variant == "image" else NamePrior(blueprint)
         self.log_name_weight, self.trust_slope, self.trust_bias = scalar(0.7), scalar(1), scalar(0)
         self.smoothing, self.log_sharpness, self.log_scale = scalar(0.3), scalar(2), scalar(LOG_SCALE)
-        self.rounds = nn.ModuleList(Round(self.options["prior"]) for _ in range(2 * blueprint.layers))
+        self.rounds = nn.ModuleList(Round() for _ in range(2 * blueprint.layers))
 
     @classmethod
     def _ignores(cls, variant: str, layers: int) -> set[str]:
@@ -98,10 +100,14 @@ class HybridPlus(AdaptedHead):
         crowd = queries / (queries + 3 * task.names.shape[1])
         return list(unit(nodes + self.smoothing * crowd * edges @ nodes).split([task.support.shape[1], queries], 1))
 
+    def _shared(self, logits: Tensor) -> Tensor:
+        """(B, Q, n) logits, given what is assumed of each class's share of the queries."""
+        return with_prior(logits, self.options["prior"])
+
     def classify(self, task: Task) -> Tensor:
         support, query = self.smoothed(task)
         anchors = task.onehot.mT @ support + self.named(task)  # a sum, so a name weighs less as shots grow
         classes = unit(anchors)
         for round_ in self.rounds:
-            classes = round_(anchors, classes, query)
-        return with_prior(self.log_scale.exp() * query @ classes.mT, self.options["prior"])
+            classes = round_(anchors, classes, query, self._shared)
+        return self._shared(self.log_scale.exp() * query @ classes.mT)

@@ -14,7 +14,7 @@ class TPN(AdaptedHead):
     """Liu et al. (2019): label propagation over a kNN graph with a learned length scale for each node."""
 
     TITLE = "TPN"
-    GRID = {"alpha": [0.2, 0.5, 0.8, 0.99, 0.999]}
+    GRID = {"alpha": [0, 0.2, 0.5, 0.8, 0.99, 0.999]}
     OPTIONS = {"alpha": 0.99, "neighbours": 20.0}
     TRANSDUCTIVE = True
 
@@ -22,6 +22,10 @@ class TPN(AdaptedHead):
         super().__init__(blueprint)
         self.length = mlp(self.width, 8, 1, zero_init=True)
         self.log_sharpness, self.log_scale = scalar(2.0), scalar(1.0)
+
+    @classmethod
+    def _limits(cls, option: str) -> tuple[float, float]:
+        return (0, 1) if option == "alpha" else super()._limits(option)
 
     def classify(self, task: Task) -> Tensor:
         nodes, supports = torch.cat([task.support, task.query], 1), task.support.shape[1]
@@ -32,7 +36,8 @@ class TPN(AdaptedHead):
         is_neighbour = affinity >= last
         weights = (self.log_sharpness.exp() * affinity).exp() * (is_neighbour | is_neighbour.mT)
         degree = (weights.sum(-1, keepdim=True) + 1e-20).rsqrt()
-        system = identity - self.options["alpha"] * degree * weights * degree.mT
+        alpha = self.options["alpha"] or 1e-4  # 0 stands for the limit in which labels go a single step
+        system = identity - alpha * degree * weights * degree.mT
         known = F.pad(task.onehot, (0, 0, 0, task.query.shape[1]))
         spread = off_mps(lambda a, b: torch.linalg.solve_ex(a, b).result, system, known)
         # Each class spreads the same total, or the best connected support would claim every query.
