@@ -154,6 +154,15 @@ def test_the_second_model_and_classifier_give_their_answers(second):
     assert score.row["method"] == "tpn" and 50 < score.scores[:12].mean() == pytest.approx(61.667, abs=1)
 
 
+@pytest.mark.parametrize("method", ["gnn", "alpha-tim"])
+def test_a_saved_baseline_keeps_its_earlier_form_also_when_saved_again(method, tmp_path):
+    expected, model = np.load(SECOND / "heads/scores.npz"), fslib.load_model(SECOND / f"heads/{method}.safetensors")
+    nodes = torch.from_numpy(expected["nodes"])
+    task = fslib.Task(nodes[:, :4], torch.tensor([[0, 0, 1, 1]]), nodes[:, 4:], torch.zeros(1, 2, 1))
+    for each in (model, fslib.load_model(model.save(tmp_path / "again.safetensors"))):
+        assert each.head(task).detach().numpy() == pytest.approx(expected[method], abs=1e-3)
+
+
 def test_the_second_interrupted_training_resumes(second):
     fslib.train(second.but(epochs=3), on_progress=(points := []).append)
     assert points[0]["stage"] == "backbone" and points[0]["step"] == 3

@@ -53,3 +53,10 @@ def test_a_processors_rounding_of_word_vectors_changes_no_identity(tiny, fits, m
     before, norm = fslib.measure(tiny), np.linalg.norm
     monkeypatch.setattr(np.linalg, "norm", lambda vector: np.nextafter(norm(vector), 0))
     assert fslib.measure(tiny)[0].row == before[0].row and len(fits) == 2
+
+
+def test_a_backbone_s_own_whitening_renews_its_features_and_keeps_its_network(tiny, fits, monkeypatch):
+    s = tiny.but(backbone="resnet12+", method="prototype")
+    own = fslib.train(s).features.vectors
+    monkeypatch.delattr(fslib.models.ResNet12Plus, "_whitening")
+    assert (fslib.train(s).features.vectors - own).abs().max() > 0.01 and len(fits) == 1

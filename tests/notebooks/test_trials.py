@@ -1,10 +1,13 @@
 """The searches that notebook 03 stores."""
 
+from itertools import product
+
 import pandas as pd
 import pytest
 
 import fslib
 from fslib import notebook
+from fslib.report import arrays, tables
 
 
 @pytest.mark.parametrize(
@@ -29,3 +32,45 @@ def test_a_search_replaces_only_that_of_its_own_setup(tmp_path):
         tried = pd.DataFrame([{"backbone": name, "n_shot": 1, "method": "tpn", "accuracy": accuracy}])
         notebook.add_trials(results, "plants", tried)
     assert list(results.arrays("search", "plants")["accuracy"]) == [50, 56]
+
+
+def test_a_method_that_reads_the_other_queries_is_searched_for_each_protocol(tiny):
+    results, s = fslib.Results(tiny.out), tiny.but(method="tpn")
+    results.add_arrays("search", "animals", backbone=["x"], n_shot=[1], method=["gnn"], options=["{}"], accuracy=[50.0])
+    for method, protocol in product(["tpn", "matching"], ["balanced", "inductive"]):
+        notebook.tuned(s.but(method=method), results, protocol)
+    best, winner = notebook.tuned(s, results, "inductive")
+    (score,) = fslib.measure(best.but(split="val", episodes=s.val_episodes), "inductive")
+    assert list(winner["accuracy"]) == [pytest.approx(score.row["accuracy"])]
+
+    (table,) = arrays.search(results, "animals")
+    chosen = table.cells.set_index("method")[["any", "balanced", "inductive"]].map(lambda cell: "chosen" in cell)
+    assert chosen.groupby("method").sum().T.to_dict("list") == {
+        "gnn": [1, 0, 0],
+        "matching": [1, 0, 0],
+        "tpn": [0, 1, 1],
+    }
+
+
+def test_stated_options_serve_one_protocol_or_all_and_give_one_line_of_a_table(tiny):
+    stated = {"tpn": {1: {"balanced": {"alpha": 0.5}, "inductive": {"alpha": 0.2}}}, "matching": {1: {"scale": 2}}}
+    results, s = fslib.Results(tiny.out), tiny.but(tuned_options=stated)
+    for method, protocol in product(stated, ["balanced", "inductive"]):
+        best, winner = notebook.tuned(s.but(method=method), results, protocol)
+        assert winner.empty
+        results.add("comparison", fslib.measure(best, protocol))
+    (table,) = tables.tables(results, results.table)
+    assert list(table.cells["options"]) == ["scale=2", "balanced: alpha=0.5; inductive: alpha=0.2"]
+    assert "not run" not in table.cells.to_numpy()
+    assert len(notebook.tuned(s.but(method="tpn"), results, "unbalanced")[1]) == 1  # not stated, so it is searched
+    with pytest.raises(fslib.InputError, match="unbalanced"):
+        tiny.but(tuned_options={"tpn": {1: {"uneven": {"alpha": 0.5}}}})
+
+
+@pytest.mark.parametrize(
+    ("method", "grid", "edges"),
+    [("tpn", {"alpha": [0, 0.5]}, ["", "alpha"]), ("feat", {"lr": [0, 0.3]}, ["", "lr"])],
+)
+def test_an_option_s_own_limit_is_no_edge(tiny, method, grid, edges):
+    _, tried = fslib.search(tiny.but(method=method, val_episodes=40), grid, protocols="unbalanced")
+    assert list(tried["edge"]) == edges
