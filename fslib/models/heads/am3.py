@@ -11,7 +11,7 @@ class AM3(AdaptedHead):
     """Xing et al. (2019): each prototype is a learned mix of the class mean and its mapped name."""
 
     TITLE = "AM3"
-    GRID = {"noise": [0.4, 0.7, 1.1, 1.6, 2.2, 3.2, 4.5]}
+    GRID = {"noise": [0, 0.4, 0.7, 1.1, 1.6, 2.2, 3.2, 4.5]}
     NAMES = True
 
     def __init__(self, blueprint: Blueprint) -> None:

@@ -21,7 +21,7 @@ class NamePrior(nn.Module):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         if not blueprint.centres.any():
-            raise InputError("hybrid+ needs the features of a pretrained backbone: set recipe=fast.")
+            raise InputError("hybrid+ and hybrid++ need the features of a pretrained backbone: set recipe=fast.")
         self.register_buffer("words", blueprint.words.clone())
         self.register_buffer("centres", blueprint.centres.clone())
         self.log_sharpness, self.log_ridge = scalar(0), scalar(-1)
