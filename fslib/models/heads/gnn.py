@@ -24,7 +24,7 @@ class GNN(AdaptedHead):
     """Garcia and Bruna (2018): edges learned from absolute differences. Queries never hear each other."""
 
     TITLE = "GNN"
-    GRID = {"lr": [0, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2]}
+    GRID = {"lr": [0, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2]}
     EDGE_WIDTH = 16
     OPTIONS = {"edge_width": float(EDGE_WIDTH)}
     REVISION = 2
