@@ -14,7 +14,7 @@ class TPN(AdaptedHead):
     """Liu et al. (2019): label propagation over a kNN graph with a learned length scale for each node."""
 
     TITLE = "TPN"
-    GRID = {"alpha": [0, 0.2, 0.5, 0.8, 0.99, 0.999]}
+    GRID = {"alpha": [0, 0.2, 0.5, 0.8, 0.99, 0.999, 0.9999]}
     OPTIONS = {"alpha": 0.99, "neighbours": 20.0}
     TRANSDUCTIVE = True
 
