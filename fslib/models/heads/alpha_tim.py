@@ -24,7 +24,10 @@ class AlphaTIM(Head):
     """
 
     TITLE = "alpha-TIM"
-    GRID = {"alpha": [0.1, 0.3, 0.6, 1, 1.5, 2.5, 4, 7, 12], "scale": [1.5, 3, 5, 7.5, 11, 16, 40, 100, 300]}
+    GRID = {
+        "alpha": [0.01, 0.03, 0.1, 0.3, 0.6, 1, 1.5, 2.5, 4, 7, 12],
+        "scale": [0.5, 1.5, 3, 5, 7.5, 11, 16, 40, 100, 300],
+    }
     OPTIONS = {"alpha": 2.0, "scale": 7.5, "steps": 40.0, "step_size": 2.5e-3, "shannon": 1.0}
     TRANSDUCTIVE = True
     REVISION = 2
