@@ -17,7 +17,8 @@ study:
       changes: {long_steps: 8000}
     - cost: 9 minutes on two cores with bf16, for the graph over the whole pool with 3 seeds
       changes: {seeds: 3, n_labels: 250, graph: pool, compared_methods: [pseudo-label, scuttle+]}
-    - changes: {cnn: resnet20, compared_methods: [cnn, scuttle]}
+    - cost: 18 minutes on one core, for ResNet-20
+      changes: {cnn: resnet20, compared_methods: [cnn, scuttle]}
     - changes: {cnn: wide_resnet16_2, compared_methods: [cnn, scuttle]}
     - changes: {cnn: densenet40, compared_methods: [cnn, scuttle]}
     - cost: 39 minutes on one core, for ResNet-18

@@ -8,19 +8,19 @@ protocols: [balanced]
 methods: [matching, prototype, gnn, tpn, feat, am3, pt-map, alpha-tim, hybrid]
 tuned_options:
   matching: {1: {scale: 1.5}, 5: {scale: 6}}
-  prototype: {1: {cosine: 1}, 5: {cosine: 0}}
-  gnn: {1: {lr: 0.003}, 5: {lr: 0.0003}}
+  prototype: {1: {cosine: 0}, 5: {cosine: 0}}
+  gnn: {1: {lr: 0.001}, 5: {lr: 0.0003}}
   tpn: {1: {alpha: 0.99}, 5: {alpha: 0.8}}
-  feat: {1: {lr: 0.003}, 5: {lr: 0.0003}}
+  feat: {1: {lr: 0.003}, 5: {lr: 0.001}}
   am3: {1: {noise: 1.1}, 5: {noise: 1.6}}
-  pt-map: {1: {sharpness: 5, step_size: 0.2}, 5: {sharpness: 5, step_size: 0.2}}
-  alpha-tim: {1: {alpha: 1.2, scale: 5}, 5: {alpha: 2, scale: 7.5}}
+  pt-map: {1: {sharpness: 5, step_size: 1}, 5: {sharpness: 10, step_size: 0.2}}
+  alpha-tim: {1: {alpha: 1, scale: 5}, 5: {alpha: 0.6, scale: 11}}
 
 study:
   title: The few-shot paper's Table 1, which compares methods on mini-ImageNet
   notebook: 03_compare_methods.ipynb
   runs:
-    - cost: 7 minutes on one core from the features, with 5 seeds
+    - cost: about 10 minutes on one core from the features, with 5 seeds
     - cost: 17 minutes on one core from the kept backbone, with 3 seeds
       changes:
         methods: [relation]
@@ -45,14 +45,12 @@ study:
       changes:
         setup: resnet12-short
         seeds: 3
-        methods: [matching, prototype, gnn, tpn, am3, alpha-tim, hybrid]
+        methods: [matching, prototype, tpn, am3, hybrid]
         tuned_options:
           matching: {1: {scale: 3}, 5: {scale: 3}}
           prototype: {1: {cosine: 0}, 5: {cosine: 0}}
-          gnn: {1: {lr: 0.001}, 5: {lr: 0.001}}
           tpn: {1: {alpha: 0.99}, 5: {alpha: 0.8}}
           am3: {1: {noise: 0.7, lr: 0.001}, 5: {noise: 1.1, lr: 0.001}}
-          alpha-tim: {1: {alpha: 2, scale: 7.5}, 5: {alpha: 2, scale: 7.5}}
     - cost: 59 minutes on two cores with bf16, at 1-shot
       changes: {setup: conv4-paper, seeds: 1, methods: [hybrid], shots: [1]}
     - cost: 35 minutes on two cores with bf16, at 5-shot
