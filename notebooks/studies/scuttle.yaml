@@ -19,7 +19,8 @@ study:
       changes: {seeds: 3, n_labels: 250, graph: pool, compared_methods: [pseudo-label, scuttle+]}
     - cost: 18 minutes on one core, for ResNet-20
       changes: {cnn: resnet20, compared_methods: [cnn, scuttle]}
-    - changes: {cnn: wide_resnet16_2, compared_methods: [cnn, scuttle]}
+    - cost: 35 minutes on one core, for WRN-16-2
+      changes: {cnn: wide_resnet16_2, compared_methods: [cnn, scuttle]}
     - changes: {cnn: densenet40, compared_methods: [cnn, scuttle]}
     - cost: 39 minutes on one core, for ResNet-18
       changes: {cnn: resnet18, stem: imagenet, compared_methods: [cnn, scuttle]}
