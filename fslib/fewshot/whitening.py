@@ -1,6 +1,6 @@
 """Fitting an encoder's last layer on the training classes, after pretraining."""
 
-from itertools import zip_longest
+from itertools import chain, repeat
 
 import numpy as np
 import torch
@@ -43,8 +43,9 @@ def _whitening(x: Tensor, classes: Tensor, encoder: Encoder) -> Tensor:
     """The map that damps what varies within classes and stresses what tells them apart. `x` is centred."""
     # Each kind of pooled features gets the same total variance, and then its weight. A dead channel stays at zero.
     how, parts = encoder._whitening, x.split(encoder.pooled_widths, 1)
+    weights = chain(how.first_weights, repeat(1.0))
     scales = [(part.square().sum(1).mean() + 1e-8).rsqrt().expand(part.shape[1]) for part in parts]
-    scale = torch.cat([each * weight for each, weight in zip_longest(scales, how.first_weights, fillvalue=1.0)])
+    scale = torch.cat([each * weight for each, weight in zip(scales, weights, strict=False)])
     components = scale[:, None] * _main_axes(x * scale, COMPONENTS)
     x = (x @ components.float()).double()
 
