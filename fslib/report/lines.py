@@ -64,11 +64,13 @@ def _tuned_by_protocol(lines: list[Line]) -> list[Line]:
     alike: dict[str, list[Line]] = {}
     for line in lines:
         alike.setdefault(json.dumps(line.settings | {"options": {}}, sort_keys=True), []).append(line)
-    found = []
-    for group in alike.values():
-        cells = {key: rows for line in group for key, rows in line.cells.items()}
-        is_one = len(cells) == sum(len(line.cells) for line in group)
-        found += [Line(group[0].settings, cells)] if is_one else group
+    found = list(lines)
+    for first, *others in alike.values():
+        keys = [key for line in (first, *others) for key in line.cells]
+        if len(set(keys)) == len(keys):
+            for other in others:
+                first.cells.update(other.cells)
+                found.remove(other)
     return found
 
 

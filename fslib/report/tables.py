@@ -62,7 +62,8 @@ def seed_counts(evaluations: Sequence[pd.DataFrame]) -> str:
 def tables(results: Results, rows: pd.DataFrame, manuscript: bool = False, of_study: bool = False) -> list[Table]:
     """A table for each experiment, and another for its rows whose backbone saw outside images.
 
-    Each line has one set of options. A study's file states those, so its lines can span the shots.
+    Each line has one set of options, or names one for each protocol.
+    A study's file states those, so its lines can span the shots.
     """
     if rows.empty:
         return []

@@ -142,7 +142,7 @@ def test_the_committed_baselines_have_the_options_that_their_studies_state():
     for run in (run for path in studies.shipped().values() for run in studies.read(path)):
         for _, row in matching(committed, study=run.study, dataset=run.dataset, seed=0).iterrows():
             found, s = identity(row), run.settings
-            if run.may_make(*agreement.source(row)) and found.get("words", "glove") == s.words:
+            if "n_shot" in found and run.may_make(*agreement.source(row)) and found.get("words", "glove") == s.words:
                 stated = tuning.stated(s.but(method=row["method"], n_shot=row["n_shot"]), row["protocol"]) or {}
                 assert stated.items() <= found["options"].items()
                 compared += bool(stated)

@@ -29,16 +29,20 @@ def test_every_row_is_drawn_with_the_settings_in_which_it_differs(tmp_path, scor
     ]
 
 
-def test_a_row_never_mixes_options(tmp_path, score):
+def test_a_row_never_mixes_options_without_saying_which_protocol_has_which(tmp_path, score):
     results = Results(tmp_path)
-    for protocol, alpha in [("balanced", 0.5), ("unbalanced", 0.9)]:
-        results.add(
-            "comparison", [score([50, 60], method="tpn", protocol=protocol, settings={"options": {"alpha": alpha}})]
-        )
-    (table,) = tables.tables(results, results.table)
-    assert table.cells[["options", "1-shot unbalanced"]].to_numpy().tolist() == [
-        ["alpha=0.5", "not run"],
+
+    def lines_with(protocol, alpha):
+        added = score([50, 60], method="tpn", protocol=protocol, settings={"options": {"alpha": alpha}})
+        results.add("comparison", [added])
+        (table,) = tables.tables(results, results.table)
+        return table.cells
+
+    lines_with("unbalanced", 0.9)
+    assert list(lines_with("balanced", 0.5)["options"]) == ["unbalanced: alpha=0.9; balanced: alpha=0.5"]
+    assert lines_with("balanced", 0.9)[["options", "1-shot unbalanced"]].to_numpy().tolist() == [
         ["alpha=0.9", "55.00 ± 9.80"],
+        ["alpha=0.5", "not run"],
     ]
 
 
