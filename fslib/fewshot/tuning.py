@@ -21,3 +21,10 @@ def searched(method: Method, protocol: str | None) -> Sequence[str]:
     head may not have declared that it reads the other queries.
     """
     return [protocol] if protocol and (method.kind.TRANSDUCTIVE or method.is_own) else SEARCHED
+
+
+def grid(s: Settings, method: Method) -> dict[str, Sequence[float]]:
+    """The head's own grid. To stay short, the demo tries only a few of a built-in head's values."""
+    if s.profile != "demo" or method.is_own:
+        return method.kind.GRID
+    return {name: values[:: max(1, len(values) // 3)] for name, values in method.kind.GRID.items()}

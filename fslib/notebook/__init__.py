@@ -137,7 +137,7 @@ def tuned(s: Settings, results: Results, protocol: str | None = None) -> tuple[S
     if known is not None or not method.kind.GRID:
         return s.but(options=known), pd.DataFrame()
     protocols = tuning.searched(method, protocol)
-    best, tried = search(s, protocols=protocols)
+    best, tried = search(s, tuning.grid(s, method), protocols=protocols)
     tried = tried.assign(backbone=setup_name(s), n_shot=s.n_shot, method=method.name)
     tried["protocol"] = protocol if len(protocols) == 1 else ANY_PROTOCOL
     add_trials(results, load_data(s).name, tried)

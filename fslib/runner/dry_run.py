@@ -79,11 +79,11 @@ def _few_shot_steps(planned: Planned, s: Settings) -> Iterator[Step]:
         known = tuning.stated(s, protocol)
         e = resolve(s.but(options=known), planned.head)
         if known is None and e.method.kind.GRID:
-            searched = tuning.searched(e.method, protocol)
-            for trial in pipeline.trials_of(e, pipeline.combinations(e.method.kind.GRID)):
+            grid, searched = tuning.grid(s, e.method), tuning.searched(e.method, protocol)
+            for trial in pipeline.trials_of(e, pipeline.combinations(grid)):
                 yield from _steps_of(trial, searched)
             with suppress(store.Missing), store.dry():  # until a search is stored, the defaults stand in for its winner
-                e = e.but(options=pipeline.search(s, head=planned.head, protocols=searched)[0].options)
+                e = e.but(options=pipeline.search(s, grid, planned.head, protocols=searched)[0].options)
         for each in pipeline.by_seed(e):
             yield from _steps_of(each, [protocol])
 
