@@ -3,6 +3,7 @@
 The releases are c80adb5 and 6eb9925. The tables here describe those, so they never change.
 """
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -113,13 +114,14 @@ def _upgraded_semi(found: dict[str, Any]) -> dict[str, Any]:
 # ---- saved models
 
 # What a head that was saved without one of these options did.
-_BEFORE_THE_OPTION = {"alpha-tim": {"shannon": 0.0}, "gnn": {"edge_width": 0.0}}
+_BEFORE_THE_OPTION = {"shannon": 0.0, "edge_width": 0.0}  # of alpha-TIM and of the GNN
 
 
-def with_added_options(metadata: dict[str, Any]) -> dict[str, Any]:
+def with_added_options(metadata: dict[str, Any], offered: Collection[str]) -> dict[str, Any]:
+    """`offered` are the options that the model's head has today. A user's head may have inherited some."""
     settings = metadata["settings"]
-    options = _BEFORE_THE_OPTION.get(settings["method"], {}) | settings["options"]
-    return metadata | {"settings": settings | {"options": options}}
+    added = {name: value for name, value in _BEFORE_THE_OPTION.items() if name in offered}
+    return metadata | {"settings": settings | {"options": added | settings["options"]}}
 
 
 def upgraded_model(metadata: dict[str, Any], weights: str) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import torch
 import fslib
 from fslib import cli, compat, report, runner, semi
 from fslib.core import training
+from fslib.fewshot import model_file
 
 RELEASED = Path(__file__).parent / "released"
 SECOND = RELEASED / "6eb9925"
@@ -154,9 +155,20 @@ def test_the_second_model_and_classifier_give_their_answers(second):
     assert score.row["method"] == "tpn" and 50 < score.scores[:12].mean() == pytest.approx(61.667, abs=1)
 
 
+OWN_OPTIONS = 'OPTIONS = {"alpha": 2.0, "scale": 7.5, "steps": 40.0, "step_size": 2.5e-3}'
+
+
+@pytest.mark.parametrize("subclass", [None, "pass", OWN_OPTIONS])
 @pytest.mark.parametrize("method", ["gnn", "alpha-tim"])
-def test_a_saved_baseline_keeps_its_earlier_form_also_when_saved_again(method, tmp_path):
-    expected, model = np.load(SECOND / "heads/scores.npz"), fslib.load_model(SECOND / f"heads/{method}.safetensors")
+def test_a_saved_baseline_keeps_its_earlier_form_also_when_saved_again(method, subclass, tmp_path):
+    path = SECOND / f"heads/{method}.safetensors"
+    if subclass:
+        code = f"from fslib.models.heads import HEADS\n\nclass Mine(HEADS[{method!r}]):\n    {subclass}\n"
+        (tmp_path / "mine.py").write_text(code)
+        (tensors, metadata), spec = model_file.read(path), f"{tmp_path}/mine.py:Mine"
+        metadata |= {"settings": metadata["settings"] | {"method": spec}, "code": model_file.code_digests([spec])}
+        model_file.write(tensors, metadata, path := tmp_path / "mine.safetensors")
+    expected, model = np.load(SECOND / "heads/scores.npz"), fslib.load_model(path)
     nodes = torch.from_numpy(expected["nodes"])
     task = fslib.Task(nodes[:, :4], torch.tensor([[0, 0, 1, 1]]), nodes[:, 4:], torch.zeros(1, 2, 1))
     for each in (model, fslib.load_model(model.save(tmp_path / "again.safetensors"))):

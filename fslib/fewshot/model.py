@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from fslib import compat
 from fslib.core import augment, hardware, store, weights
 from fslib.core.training import seeded
 from fslib.datasets import images as pictures
@@ -105,9 +106,11 @@ def load_model(path: str | Path, device: str = "cpu") -> Model:
     if None in (metadata["settings"]["method"], metadata["settings"]["backbone"]):
         raise InputError(f"{place} was trained with code that is in no file, so it can't be opened here.")
     backbone = backbones.of_saved(place, metadata)
+    model_file.check_code(place, metadata, metadata["settings"]["method"])
+    method = methods.find(metadata["settings"]["method"])
+    metadata = compat.with_added_options(metadata, method.kind.OPTIONS)
     s = Settings(**metadata["settings"], precision="float32", device=device)
-    model_file.check_code(place, metadata, s.method)
-    method, (base_words, centres) = methods.find(s.method), map(torch.ones, metadata["base_shapes"])
+    base_words, centres = map(torch.ones, metadata["base_shapes"])
     with seeded(0):
         encoder = backbone.build(s, RECIPES[s.recipe].WHITENS).eval()
         encoder.load(weights.under("encoder.", tensors))

@@ -38,7 +38,7 @@ def from_stage(folder: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 def _upgraded(tensors: dict[str, Tensor], metadata: dict[str, Any]) -> tuple[dict[str, Tensor], dict[str, Any]]:
     if "row" not in metadata:
         metadata = compat.upgraded_model(metadata, weights.digest(tensors))
-    return tensors, compat.with_added_options(metadata)
+    return tensors, metadata
 
 
 def _check_whole(folder: Path, files: list[str]) -> None:

@@ -41,7 +41,7 @@ class AlphaTIM(Head):
 
     def _support_loss(self, log_right: Tensor) -> Tensor:
         alpha = self.options["alpha"]
-        if self.options["shannon"] or alpha == 1:
+        if self.options.get("shannon") or alpha == 1:  # a subclass may not offer the option
             return -log_right.mean(1)
         return -((alpha - 1) * log_right).exp().mean(1) / (alpha - 1)
 

@@ -31,7 +31,7 @@ class GNN(AdaptedHead):
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        width, edge_width = self.width, int(self.options["edge_width"])
+        width, edge_width = self.width, int(self.options.get("edge_width", 0))  # a subclass may not offer it
         if edge_width > 0:
             self.narrow: nn.Module = nn.Identity()
             self.edges = nn.ModuleList(edge_network(width, edge_width) for _ in range(3))
