@@ -1,11 +1,28 @@
 """Which options a method has in each protocol of a comparison: those that the settings state, or a search's."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from fslib.fewshot.config import Settings, is_by_protocol
 from fslib.fewshot.methods import Method
 from fslib.fewshot.pipeline import SEARCHED
+
+
+@dataclass(frozen=True)
+class Search:
+    """The values to try for each option, and the protocols whose mean accuracy chooses among them."""
+
+    grid: dict[str, Sequence[float]]
+    protocols: Sequence[str]
+
+
+def plan(s: Settings, method: Method, protocol: str | None) -> tuple[Settings, Search | None]:
+    """The settings with their stated options. If none are stated and the method has a grid, its search too."""
+    known = stated(s, protocol)
+    if known is not None or not method.kind.GRID:
+        return s.but(options=known), None
+    return s, Search(_grid(s, method), _protocols(method, protocol))
 
 
 def stated(s: Settings, protocol: str | None) -> dict[str, float] | None:
@@ -14,7 +31,7 @@ def stated(s: Settings, protocol: str | None) -> dict[str, float] | None:
     return tuned.get(protocol) if is_by_protocol(tuned) else tuned
 
 
-def searched(method: Method, protocol: str | None) -> Sequence[str]:
+def _protocols(method: Method, protocol: str | None) -> Sequence[str]:
     """The protocols that choose a method's options for this one.
 
     A method that judges each query alone can't tell the protocols apart, so one search serves them all. A user's
@@ -23,7 +40,7 @@ def searched(method: Method, protocol: str | None) -> Sequence[str]:
     return [protocol] if protocol and (method.kind.TRANSDUCTIVE or method.is_own) else SEARCHED
 
 
-def grid(s: Settings, method: Method) -> dict[str, Sequence[float]]:
+def _grid(s: Settings, method: Method) -> dict[str, Sequence[float]]:
     """The head's own grid. To stay short, the demo tries only a few of a built-in head's values."""
     if s.profile != "demo" or method.is_own:
         return method.kind.GRID

@@ -217,6 +217,14 @@ def negative_squared_distance(points: Tensor, centres: Tensor) -> Tensor:
     return points @ centres.mT - centres.square().sum(-1)[:, None] / 2
 
 
+def sinkhorn(belief: Tensor, rounds: int) -> Tensor:
+    """Rescale positive (B, Q, n) beliefs until every class has about the same share of the queries."""
+    for _ in range(rounds):
+        belief = belief / belief.sum(1, keepdim=True)
+        belief = belief / belief.sum(2, keepdim=True)
+    return belief
+
+
 def mlp(inputs: int, hidden: int, outputs: int, zero_init: bool = False) -> nn.Sequential:
     """A ReLU network with one hidden layer. With `zero_init` it starts by answering zero."""
     last = nn.Linear(hidden, outputs)

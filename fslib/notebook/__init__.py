@@ -133,13 +133,13 @@ def tuned(s: Settings, results: Results, protocol: str | None = None) -> tuple[S
     A method that reads the other queries is searched for the `protocol`, if one is given. All that the search tried
     is stored in `results`. Without a grid, or with `s.tuned_options`, there is no search.
     """
-    known, method = tuning.stated(s, protocol), methods.find(s.method)
-    if known is not None or not method.kind.GRID:
-        return s.but(options=known), pd.DataFrame()
-    protocols = tuning.searched(method, protocol)
-    best, tried = search(s, tuning.grid(s, method), protocols=protocols)
+    method = methods.find(s.method)
+    s, needed = tuning.plan(s, method, protocol)
+    if needed is None:
+        return s, pd.DataFrame()
+    best, tried = search(s, needed.grid, protocols=needed.protocols)
     tried = tried.assign(backbone=setup_name(s), n_shot=s.n_shot, method=method.name)
-    tried["protocol"] = protocol if len(protocols) == 1 else ANY_PROTOCOL
+    tried["protocol"] = protocol if len(needed.protocols) == 1 else ANY_PROTOCOL
     add_trials(results, load_data(s).name, tried)
     return best, tried.nlargest(1, "accuracy")
 

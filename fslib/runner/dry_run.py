@@ -12,7 +12,7 @@ import pandas as pd
 
 from fslib import parameters, semi
 from fslib.core import hardware, store
-from fslib.fewshot import pipeline, tuning
+from fslib.fewshot import methods, pipeline, tuning
 from fslib.fewshot.config import Settings
 from fslib.fewshot.experiment import Experiment
 from fslib.fewshot.resolve import resolve
@@ -76,14 +76,14 @@ def _few_shot_steps(planned: Planned, s: Settings) -> Iterator[Step]:
             yield from _steps_of(each, planned.protocols)
         return
     for protocol in planned.protocols:
-        known = tuning.stated(s, protocol)
-        e = resolve(s.but(options=known), planned.head)
-        if known is None and e.method.kind.GRID:
-            grid, searched = tuning.grid(s, e.method), tuning.searched(e.method, protocol)
-            for trial in pipeline.trials_of(e, pipeline.combinations(grid)):
-                yield from _steps_of(trial, searched)
+        stated, needed = tuning.plan(s, methods.find(s.method, planned.head), protocol)
+        e = resolve(stated, planned.head)
+        if needed:
+            for trial in pipeline.trials_of(e, pipeline.combinations(needed.grid)):
+                yield from _steps_of(trial, needed.protocols)
             with suppress(store.Missing), store.dry():  # until a search is stored, the defaults stand in for its winner
-                e = e.but(options=pipeline.search(s, grid, planned.head, protocols=searched)[0].options)
+                best, _ = pipeline.search(s, needed.grid, planned.head, protocols=needed.protocols)
+                e = e.but(options=best.options)
         for each in pipeline.by_seed(e):
             yield from _steps_of(each, [protocol])
 

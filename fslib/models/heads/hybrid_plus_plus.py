@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fslib.models.head import Blueprint, Task, unit
+from fslib.models.head import Blueprint, Task, sinkhorn, unit
 from fslib.models.heads import HEADS
 from fslib.models.heads.hybrid_plus import HybridPlus
 
@@ -17,11 +17,7 @@ def evened(logits: Tensor) -> Tensor:
     """(B, Q, n) logits whose beliefs give every class the same share of the queries. A single query stays as it is."""
     if logits.shape[1] == 1:
         return logits
-    belief = logits.softmax(-1) + 1e-20
-    for _ in range(SINKHORN_ROUNDS):
-        belief = belief / belief.sum(1, keepdim=True)
-        belief = belief / belief.sum(2, keepdim=True)
-    return belief.log()
+    return sinkhorn(logits.softmax(-1) + 1e-20, SINKHORN_ROUNDS).log()
 
 
 @HEADS.register("hybrid++")

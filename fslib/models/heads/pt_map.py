@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fslib.models.head import Head, Task, negative_squared_distance, unit
+from fslib.models.head import Head, Task, negative_squared_distance, sinkhorn, unit
 from fslib.models.heads import HEADS
 
 
@@ -29,11 +29,8 @@ class PTMAP(Head):
 
     def allocation(self, query: Tensor, means: Tensor) -> Tensor:
         """(B, Q, n) beliefs that give every class the same share of the queries."""
-        plan = (2 * self.options["sharpness"] * negative_squared_distance(query, means)).softmax(-1) + 1e-30
-        for _ in range(self.SINKHORN_ROUNDS):
-            plan = plan / plan.sum(1, keepdim=True)
-            plan = plan / plan.sum(2, keepdim=True)
-        return plan
+        belief = (2 * self.options["sharpness"] * negative_squared_distance(query, means)).softmax(-1)
+        return sinkhorn(belief + 1e-30, self.SINKHORN_ROUNDS)
 
     def forward(self, task: Task) -> Tensor:
         if task.query.shape[1] == 1:
