@@ -63,7 +63,7 @@ SETUPS = {
     "conv4-cifar": Setup(_SHORT | {"image_size": 32, "crop_size": 28, "epochs": 6}),
     "conv4-paper": Setup(_END_TO_END),
     "resnet12-short": Setup(_RESNET12 | {"epochs": 24, "rotations": False}),
-    "resnet12-long": Setup(_RESNET12),
+    "resnet12-long": Setup(_RESNET12, networks={"mini-imagenet": "resnet12-long.safetensors"}),
     "conv4+": Setup(
         _LONG | {"backbone": "conv4+", "stride": 2, "rotations": False},
         networks={"mini-imagenet": "conv4+.safetensors"},
