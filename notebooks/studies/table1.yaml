@@ -41,16 +41,18 @@ study:
         episodes: 600
         val_episodes: 20
         tuned_options: {maml: {1: {}, 5: {}}, finetune: {1: {}, 5: {}}}
-    - cost: 70 minutes on two cores, with 3 seeds and the search
+    - cost: 110 minutes on two cores for the backbone, then 24 on one with 5 seeds and the search
       changes:
-        setup: resnet12-short
-        seeds: 3
-        methods: [matching, prototype, tpn, am3, hybrid]
+        setup: resnet12-long
         tuned_options:
-          matching: {1: {scale: 3}, 5: {scale: 3}}
-          prototype: {1: {cosine: 0}, 5: {cosine: 0}}
+          matching: {1: {scale: 1.5}, 5: {scale: 6}}
+          prototype: {1: {cosine: 1}, 5: {cosine: 0}}
+          gnn: {1: {lr: 0.0003}, 5: {lr: 0}}
           tpn: {1: {alpha: 0.99}, 5: {alpha: 0.8}}
-          am3: {1: {noise: 0.7, lr: 0.001}, 5: {noise: 1.1, lr: 0.001}}
+          feat: {1: {lr: 0.0003}, 5: {lr: 0.0003}}
+          am3: {1: {noise: 0}, 5: {noise: 1.1}}
+          pt-map: {1: {sharpness: 5, step_size: 0.5}, 5: {sharpness: 10, step_size: 0.2}}
+          alpha-tim: {1: {alpha: 1, scale: 5}, 5: {alpha: 0.6, scale: 11}}
     - cost: 59 minutes on two cores with bf16, at 1-shot
       changes: {setup: conv4-paper, seeds: 1, methods: [hybrid], shots: [1]}
     - cost: 35 minutes on two cores with bf16, at 5-shot

@@ -27,9 +27,8 @@ def small(tmp_path, monkeypatch):
     content = yaml.safe_load(studies.find("table1").read_text())
     runs = content["study"]["runs"]
     content |= {"methods": ["prototype", "matching"], "shots": [1]}
-    content["study"]["runs"] = [run for run in runs if run.get("changes", {}).get("setup") == "resnet12-short"] + runs[
-        :1
-    ]
+    deeper = [run for run in runs if run.get("changes", {}).get("setup") == "resnet12-long"]
+    content["study"]["runs"] = deeper + runs[:1]
     Path("table1.yaml").write_text(yaml.safe_dump(content))
     committed = notebook.measured()
     rows = matching(committed.table, study="table1", n_shot=1)
@@ -46,7 +45,7 @@ def test_it_agrees_with_no_images_and_fails_once_a_reference_number_is_moved(sma
     lines = checked()
     assert list(lines.reset_index().columns[:6]) == ["row", "study", "reference", "rerun", "tolerance", "agrees"]
     assert lines["agrees"].value_counts().to_dict() == {"True": 2, "": 2}
-    assert "--from scratch" in lines.loc[PROTOTYPE.replace("conv4-long", "resnet12-short"), "note"]
+    assert "--from backbone or scratch" in lines.loc[PROTOTYPE.replace("conv4-long", "resnet12-long"), "note"]
     assert "2 numbers were rerun. 2 agree" in capsys.readouterr().out
     assert "| ProtoNet |" in Path("runs/reproduce/table1.md").read_text()
     page = Path("runs/reproduce/report.html").read_text()
