@@ -21,7 +21,8 @@ study:
       changes: {cnn: resnet20, compared_methods: [cnn, scuttle]}
     - cost: 35 minutes on one core, for WRN-16-2
       changes: {cnn: wide_resnet16_2, compared_methods: [cnn, scuttle]}
-    - changes: {cnn: densenet40, compared_methods: [cnn, scuttle]}
+    - cost: 52 minutes on one core, for DenseNet-BC-40
+      changes: {cnn: densenet40, compared_methods: [cnn, scuttle]}
     - cost: 39 minutes on one core, for ResNet-18
       changes: {cnn: resnet18, stem: imagenet, compared_methods: [cnn, scuttle]}
     - cost: 30 minutes on two cores, for ResNet-18 with the small stem
