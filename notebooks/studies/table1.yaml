@@ -55,5 +55,5 @@ study:
           alpha-tim: {1: {alpha: 1, scale: 5}, 5: {alpha: 0.6, scale: 11}}
     - cost: 59 minutes on two cores with bf16, at 1-shot
       changes: {setup: conv4-paper, seeds: 1, methods: [hybrid], shots: [1]}
-    - cost: 35 minutes on two cores with bf16, at 5-shot
-      changes: {setup: conv4-paper, seeds: 1, methods: [hybrid], shots: [5], train_episodes: 18000}
+    - cost: 118 minutes on two cores with bf16, at 5-shot
+      changes: {setup: conv4-paper, seeds: 1, methods: [hybrid], shots: [5]}
