@@ -64,7 +64,8 @@ def photos(tmp_path, write_classes, monkeypatch):
     return sorted(write_classes(tmp_path / "photos", NAMES, count=4, signal=3, seed=1).glob("*/*"))
 
 
-def test_one_photo_gets_the_model_s_own_zero_shot_label(photos, text_model):
+def test_one_photo_gets_the_model_s_own_zero_shot_label(photos, text_model, monkeypatch):
+    monkeypatch.setattr("fslib.core.hardware.has_bf16", lambda device: False)  # the reference below is in float32
     network = transformers.CLIPModel.from_pretrained(text_model)
     tokenizer = transformers.AutoTokenizer.from_pretrained(text_model)
     pixels = transformers.AutoImageProcessor.from_pretrained(text_model)(
