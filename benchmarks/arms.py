@@ -17,11 +17,10 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 import fslib
-from fslib.core import hardware, training
-from fslib.fewshot import features
-from fslib.fewshot.evaluation import accuracies
-from fslib.fewshot.features import Features
-from fslib.fewshot.resolve import resolve
+from fslib.bench import features, hardware, training
+from fslib.bench.evaluation import accuracies
+from fslib.bench.features import Features
+from fslib.bench.resolve import resolve
 from fslib.models.backbones import BACKBONES
 from fslib.models.head import Blueprint, Task, unit
 from fslib.models.heads import HEADS

@@ -18,9 +18,9 @@ import torch
 from torch import Tensor
 
 import fslib
-from fslib.core import hardware
-from fslib.fewshot.config import Settings
-from fslib.results import Estimate
+from fslib.bench import hardware
+from fslib.bench.results import Estimate
+from fslib.bench.settings import Settings
 
 SETTINGS = {"recipe": "paper", "image_size": 32, "crop_size": 28, "train_episodes": 2000, "decay_episodes": 1500}
 

@@ -24,10 +24,10 @@ from scipy.stats import mannwhitneyu
 from torch import Tensor
 
 import fslib
-from fslib.datasets.images import image_files
-from fslib.predict import cache
-from fslib.predict.hub_model import HubModel
-from fslib.results.estimates import ci95
+from fslib.bench.datasets.images import image_files
+from fslib.bench.results.estimates import ci95
+from fslib.photos import cache
+from fslib.photos.hub_model import HubModel
 
 NO_CLASSES = ("BACKGROUND_Google", "Faces_easy")  # Caltech-101's clutter, and its second crop of Faces
 PHOTOS_A_CLASS, DRAWS, OUTSIDERS = 40, 40, 3

@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from fslib.datasets.images import image_files
+from fslib.bench.datasets.images import image_files
 
 
 def link(photo: str, place: Path) -> None:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fslib.results import Results, Score
-from fslib.results.compare import compare
+from fslib.bench.results import Results, Score
+from fslib.bench.results.compare import compare
 
 SEEDS = 5
 

@@ -19,7 +19,7 @@ import pandas as pd
 from PIL import Image
 
 import fslib
-from fslib.core import hardware
+from fslib.bench import hardware
 
 SPLITS = {"train": (10, 200), "val": (5, 20), "test": (20, 600)}  # classes, images a class. Test is mini-ImageNet's.
 ROUNDS = 3  # the arms take turns, since a shared machine's speed drifts

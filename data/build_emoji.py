@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import resvg_py
 
-from fslib.datasets.classes import BUNDLED
-from fslib.datasets.images import decode
+from fslib.bench.datasets.classes import BUNDLED
+from fslib.bench.datasets.images import decode
 
 SETS = [
     "noto",

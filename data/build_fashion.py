@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from torchvision.datasets import FashionMNIST
 
-from fslib.datasets.classes import BUNDLED
+from fslib.bench.datasets.classes import BUNDLED
 
 PARTS = {"train": ("train", 500), "test": ("t10k", 100)}  # the files' prefix, and images a class
 

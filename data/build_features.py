@@ -5,8 +5,8 @@ python data/build_features.py
 """
 
 import fslib
-from fslib.fewshot import kept
-from fslib.fewshot.setups import SETUPS
+from fslib.bench import kept
+from fslib.bench.setups import SETUPS
 
 if __name__ == "__main__":
     model = fslib.train(fslib.settings("laptop", setup="conv4-long", start_from="backbone", method="prototype"))

@@ -5,8 +5,8 @@ python data/build_models.py
 """
 
 import fslib
-from fslib.datasets.classes import BUNDLED
-from fslib.fewshot import model_file
+from fslib.bench import model_file
+from fslib.bench.datasets.classes import BUNDLED
 
 if __name__ == "__main__":
     model = fslib.train(fslib.settings("laptop", method="hybrid+", backbone="conv4+", epochs=25))

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fslib.datasets.classes import BUNDLED, benchmarks
-from fslib.datasets.glove import WIDTH, all_words
+from fslib.bench.datasets.classes import BUNDLED, benchmarks
+from fslib.bench.datasets.glove import WIDTH, all_words
 
 VOCABULARY = 56_000
 

@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 
 import fslib
-from fslib import semi
-from fslib.core.config import Common
+from fslib.bench import semi
+from fslib.bench.config import Common
 
 REFERENCE = Path(__file__).with_name("reference.md")
 

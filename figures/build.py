@@ -7,10 +7,11 @@ python figures/build.py runs/reproduce
 import sys
 from pathlib import Path
 
-from fslib import Results, report
-from fslib.results.merging import copy_arrays
-from fslib.results.table import copy_rows
-from fslib.runner.reproduce import outdated_by
+from fslib import Results
+from fslib.bench import report
+from fslib.bench.results.merging import copy_arrays
+from fslib.bench.results.table import copy_rows
+from fslib.bench.runner.reproduce import outdated_by
 
 if __name__ == "__main__":
     rerun, committed = Results(sys.argv[1]), Results(Path(__file__).parent)

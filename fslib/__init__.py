@@ -4,30 +4,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fslib import models, notebook, report, semi
-    from fslib.datasets.episodes import Sampler
-    from fslib.datasets.prepared import load, prepare
+    from fslib import models
+    from fslib.bench import notebook, report, semi
+    from fslib.bench.datasets.prepared import load, prepare
+    from fslib.bench.model import Model, load_model
+    from fslib.bench.notebook import notebook_settings
+    from fslib.bench.pipeline import evaluate, measure, search, train
+    from fslib.bench.results import Results
+    from fslib.bench.settings import Settings, settings
+    from fslib.episodes import Sampler
     from fslib.errors import InputError
-    from fslib.fewshot.config import Settings, settings
-    from fslib.fewshot.model import Model, load_model
-    from fslib.fewshot.pipeline import evaluate, measure, search, train
     from fslib.models.head import Blueprint, Head, Task
-    from fslib.notebook import notebook_settings
-    from fslib.predict import Classifier
-    from fslib.results import Results
+    from fslib.photos import Classifier
 
 # Each name is imported on first use, so that the command line answers without waiting for torch.
 _MODULES = {
-    "datasets.episodes": ["Sampler"],
-    "datasets.prepared": ["load", "prepare"],
+    "episodes": ["Sampler"],
+    "bench.datasets.prepared": ["load", "prepare"],
     "errors": ["InputError"],
-    "fewshot.config": ["Settings", "settings"],
-    "fewshot.model": ["Model", "load_model"],
-    "fewshot.pipeline": ["evaluate", "measure", "search", "train"],
+    "bench.settings": ["Settings", "settings"],
+    "bench.model": ["Model", "load_model"],
+    "bench.pipeline": ["evaluate", "measure", "search", "train"],
     "models.head": ["Blueprint", "Head", "Task"],
-    "notebook": ["notebook_settings"],
-    "predict": ["Classifier"],
-    "results": ["Results"],
+    "bench.notebook": ["notebook_settings"],
+    "photos": ["Classifier"],
+    "bench.results": ["Results"],
 }
 __all__ = [
     "Blueprint",

@@ -1,5 +1,5 @@
 """`python -m fslib`, which is how torchrun starts it."""
 
-from fslib.cli import main
+from fslib.bench.cli import main
 
 raise SystemExit(main())

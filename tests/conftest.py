@@ -7,9 +7,9 @@ from hypothesis import settings as hypothesis_settings
 from PIL import Image
 
 import fslib
-from fslib.core import training
-from fslib.fewshot.recipes import fast, paper
-from fslib.results import Score
+from fslib.bench import training
+from fslib.bench.recipes import fast, paper
+from fslib.bench.results import Score
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis_settings.load_profile("seeded")

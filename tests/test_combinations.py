@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 import fslib
-from fslib import InputError, semi
-from fslib.datasets.episodes import PROTOCOLS
-from fslib.fewshot.config import Variant
+from fslib import InputError
+from fslib.bench import semi
+from fslib.bench.semi import config, pipeline, recipe
+from fslib.bench.settings import Variant
+from fslib.episodes import PROTOCOLS
 from fslib.models.backbones import BACKBONES
 from fslib.models.heads import HEADS
-from fslib.semi import config, pipeline, recipe
 
 FEW_SHOT = {
     "method": list(HEADS),

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import fslib
-from fslib import semi
+from fslib.bench import semi
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))]

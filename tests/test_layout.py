@@ -11,8 +11,8 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 import fslib
-from fslib import runner
-from fslib.cli import lab
+from fslib.bench import runner
+from fslib.bench.cli import lab
 
 PACKAGE = Path(fslib.__file__).parent
 # Each part may import the ones in earlier layers, and no neighbour in its own.

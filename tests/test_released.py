@@ -12,9 +12,7 @@ import pytest
 import torch
 
 import fslib
-from fslib import cli, compat, report, runner, semi
-from fslib.core import training
-from fslib.fewshot import model_file
+from fslib.bench import cli, migrate, model_file, report, runner, semi, training
 
 RELEASED = Path(__file__).parent / "released"
 SECOND = RELEASED / "6eb9925"
@@ -39,7 +37,7 @@ def test_every_flag_setting_and_notebook_parameter_is_there(interface):
     for command, flags in interface["flags"].items():
         assert set(flags) <= set(commands.choices[command]._option_string_actions)
     assert set(interface["settings"]["fslib"]) <= set(fslib.Settings.model_fields)
-    assert set(interface["settings"]["fslib.semi"]) <= set(semi.Settings.model_fields)
+    assert set(interface["settings"]["fslib.bench.semi"]) <= set(semi.Settings.model_fields)
     for name, parameters in interface["notebooks"].items():
         assert set(parameters) <= runner.accepted(*runner.find([name]))
 
@@ -61,7 +59,7 @@ def test_its_networks_are_not_served_for_a_setting_that_it_lacked(before, fits):
 def test_its_store_is_reused_and_gives_its_results(before, monkeypatch):
     monkeypatch.setattr(training, "_add_point", lambda *_: pytest.fail("trained again"))
     # Those keys hold the last bits of the word vectors, as the processor that wrote these files rounded them.
-    monkeypatch.setattr(compat, "_names_digest", lambda _: "213526d9ee")
+    monkeypatch.setattr(migrate, "_names_digest", lambda _: "213526d9ee")
     results = fslib.Results(before.out)
     found = [
         fslib.measure(before.but(**changes))

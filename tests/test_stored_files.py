@@ -11,8 +11,8 @@ import transformers
 
 import fslib
 from fslib import Classifier, InputError
-from fslib.core import store, weights
-from fslib.models.pretrained import Pretrained
+from fslib.bench import store, weights
+from fslib.bench.pretrained import Pretrained
 
 TRIES = 25
 

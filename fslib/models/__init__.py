@@ -29,7 +29,7 @@ _MODULES = {
     "PTMAP": "heads.pt_map",
     "Relation": "heads.relation",
     "TPN": "heads.tpn",
-    "accelerated": "kernels",
+    "accelerated": "..bench.kernels",
     "knn_graph": "scuttle",
 }
 __all__ = list(_MODULES)
@@ -38,7 +38,7 @@ __all__ = list(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'fslib.models' has no attribute {name!r}")
-    return getattr(import_module(f"fslib.models.{_MODULES[name]}"), name)
+    return getattr(import_module("." * (name != "accelerated") + _MODULES[name], __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fslib.models.kernels import Convolution
+from fslib.bench.kernels import Convolution
 
 
 def _convolution(inputs: int, outputs: int, stride: int) -> nn.Conv2d:

@@ -9,12 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fslib.core.hardware import off_mps
-from fslib.core.weights import under
+from fslib.bench import hub_files
+from fslib.bench.hardware import off_mps
+from fslib.bench.pretrained import Pretrained
+from fslib.bench.weights import under
 from fslib.errors import InputError
-from fslib.models import hub_files
 from fslib.models.head import unit
-from fslib.models.pretrained import Pretrained
 
 FEATURE_WIDTH = 128  # the most that whitening keeps
 

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fslib import compat
+from fslib.bench import migrate
 from fslib.errors import InputError, unknown
 
 LOG_SCALE = 2.3  # where a learned scale on cosines starts: about log(10)
@@ -91,7 +91,7 @@ class Head(nn.Module):
     INPUT = "vectors"
     MAP_SIZE: int | None = None
     OPTIONS: dict[str, float] = {}
-    TRAINING: dict[str, float] = compat.Options(
+    TRAINING: dict[str, float] = migrate.Options(
         lr=3e-3, weight_decay=0.05, noise=0.7, swaps=0.0, unbalanced=0.5, variety=0.0
     )
     GRID: dict[str, Sequence[float]] = {}
@@ -105,7 +105,7 @@ class Head(nn.Module):
 
     def __init_subclass__(cls, **named: Any) -> None:
         super().__init_subclass__(**named)
-        compat.alias_attributes(cls)
+        migrate.alias_attributes(cls)
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
@@ -115,17 +115,17 @@ class Head(nn.Module):
     @classmethod
     def resolve(cls, options: dict[str, float]) -> dict[str, float]:
         """All of the head's options: its defaults, with the given `options` in their place."""
-        training = compat.current_options(cls.TRAINING, {})
-        training = {compat.training_option(name, cls.OPTIONS): value for name, value in training.items()}
-        defaults = training | compat.current_options(cls.OPTIONS, cls.OPTIONS)
-        options = compat.current_options(options, cls.OPTIONS)
+        training = migrate.current_options(cls.TRAINING, {})
+        training = {migrate.training_option(name, cls.OPTIONS): value for name, value in training.items()}
+        defaults = training | migrate.current_options(cls.OPTIONS, cls.OPTIONS)
+        options = migrate.current_options(options, cls.OPTIONS)
         for name, value in options.items():
             if name not in defaults:
                 raise unknown(f"option of {cls.__name__}", name, defaults)
             least, most = cls._limits(name)
             if name in training and not least <= value <= most:
                 raise InputError(f"The option {name} must lie between {least} and {most}, not {value}.")
-        return compat.Options(defaults | options)
+        return migrate.Options(defaults | options)
 
     @classmethod
     def _limits(cls, option: str) -> tuple[float, float]:
@@ -152,7 +152,7 @@ class Head(nn.Module):
         return one_by_one(self, task) if self.TRANSDUCTIVE else self(task)
 
 
-compat.alias_attributes(Head)
+migrate.alias_attributes(Head)
 
 
 def infer(head: Head, task: Task, inductive: bool = False) -> Tensor:

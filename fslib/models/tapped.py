@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from fslib.bench.kernels import Convolution
 from fslib.errors import InputError
 from fslib.models import cifar_networks
-from fslib.models.kernels import Convolution
 
 
 def cnn3(width: int, image_size: int, classes: int) -> nn.Sequential:

@@ -1,6 +1,6 @@
 import torch
 
-from fslib.core.augment import DRAWS, SHIFT_DRAWS, augment, resize, shift, turn
+from fslib.augment import DRAWS, SHIFT_DRAWS, augment, resize, shift, turn
 
 IMAGES = torch.randint(0, 256, (2, 8, 8, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 

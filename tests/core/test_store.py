@@ -7,8 +7,7 @@ import pytest
 from PIL import Image
 
 import fslib
-from fslib import cli
-from fslib.core import progress, store
+from fslib.bench import cli, progress, store
 
 
 def test_old_copies_and_leftovers_are_shown_and_pruned(tiny, tmp_path, home, write_classes, capsys):

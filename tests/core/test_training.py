@@ -13,9 +13,8 @@ from safetensors.torch import load_file
 from torch import nn
 
 import fslib
-from fslib import cli
-from fslib.core import store, training
-from fslib.core.training import Objective
+from fslib.bench import cli, store, training
+from fslib.bench.training import Objective
 
 EAGER = (
     "import sys, fslib.cli, fslib.core.training; fslib.core.training.CHECKPOINT_SECONDS = 0; sys.exit(fslib.cli.main())"

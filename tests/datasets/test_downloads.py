@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from fslib import InputError, prepare
-from fslib.datasets import downloads, known
-from fslib.datasets.classes import benchmarks
+from fslib.bench.datasets import downloads, known
+from fslib.bench.datasets.classes import benchmarks
 
 VALIDATION = "mini-imagenet-cache-validation.pkl"
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fslib import InputError
-from fslib.datasets.episodes import PROTOCOLS, Sampler
+from fslib.episodes import PROTOCOLS, Sampler
 
 
 def sampler_of(sizes):

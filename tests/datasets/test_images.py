@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from fslib import InputError
-from fslib.datasets.images import decode, decode_all, image_files
+from fslib.bench.datasets.images import decode, decode_all, image_files
 
 
 def palette_with_a_clear_colour():

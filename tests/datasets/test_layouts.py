@@ -14,10 +14,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import fslib
-from fslib import InputError, semi
-from fslib.datasets import readers
-from fslib.predict import inputs
-from fslib.semi import pool
+from fslib import InputError
+from fslib.bench import semi
+from fslib.bench.datasets import readers
+from fslib.bench.semi import pool
+from fslib.photos import inputs
 
 ABC = ["ant", "bee", "cat"]
 

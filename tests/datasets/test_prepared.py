@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fslib import InputError, load, prepare
-from fslib.datasets.classes import benchmarks
+from fslib.bench.datasets.classes import benchmarks
 
 
 def splits(data):

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from fslib import InputError, prepare
-from fslib.datasets.classes import benchmarks
+from fslib.bench.datasets.classes import benchmarks
 
 IDS = {
     part: benchmarks().query("dataset == 'tiered-imagenet' and split == @part").iloc[:2]

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fslib import InputError, load
-from fslib.datasets.classes import benchmarks, describe
-from fslib.datasets.words import class_vectors, nameless, resolve
+from fslib.bench.datasets.classes import benchmarks, describe
+from fslib.bench.datasets.words import class_vectors, nameless, resolve
 
 
 def resolved(*ids, words="glove"):

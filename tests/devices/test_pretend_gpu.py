@@ -7,9 +7,8 @@ import torch
 from torch import nn
 
 import fslib
-from fslib import InputError, check, cli, semi
-from fslib.core import hardware, parallel, training
-from fslib.fewshot import features
+from fslib import InputError
+from fslib.bench import check, cli, features, hardware, parallel, semi, training
 from fslib.models.heads.prototype import Prototype
 
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import fslib
-from fslib.core import augment
-from fslib.fewshot.evaluation import class_scores
+from fslib import augment
+from fslib.bench.evaluation import class_scores
 from fslib.models.heads import HEADS
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]

@@ -7,7 +7,7 @@ from torch import nn
 
 import fslib
 from fslib import InputError
-from fslib.core import training
+from fslib.bench import training
 
 
 class Projected(nn.Module):

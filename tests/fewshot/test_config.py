@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from fslib import InputError, settings
-from fslib.core import hardware, store
+from fslib.bench import hardware, store
 
 
 def test_a_profile_is_only_defaults():

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 import fslib
-from fslib import InputError, cli
-from fslib.core import training
+from fslib import InputError
+from fslib.bench import cli, training
 
 DAMAGE = {
     "empty": lambda path: path.write_bytes(b""),

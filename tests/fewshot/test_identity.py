@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 import fslib
-from fslib.fewshot.resolve import resolve
+from fslib.bench.resolve import resolve
 from fslib.models.heads import HEADS
 
 

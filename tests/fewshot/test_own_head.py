@@ -11,7 +11,8 @@ import pytest
 import torch
 
 import fslib
-from fslib import InputError, cli
+from fslib import InputError
+from fslib.bench import cli
 
 CODE = """
 import torch

@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 import fslib
-from fslib import InputError, cli, report
+from fslib import InputError
+from fslib.bench import cli, report
 
 NETS = """
 from torch import nn

@@ -5,9 +5,10 @@ import pytest
 import torch
 
 import fslib
-from fslib.core import augment, store
-from fslib.datasets.classes import benchmarks
-from fslib.fewshot.evaluation import class_scores
+from fslib import augment
+from fslib.bench import store
+from fslib.bench.datasets.classes import benchmarks
+from fslib.bench.evaluation import class_scores
 from fslib.models.encoder import BaseClassLoss
 
 

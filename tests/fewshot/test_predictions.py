@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import fslib
-from fslib import InputError, notebook, semi
+from fslib import InputError
+from fslib.bench import notebook, semi
 
 
 @pytest.fixture

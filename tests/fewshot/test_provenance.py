@@ -5,7 +5,7 @@ import pytest
 from torch import nn
 
 import fslib
-from fslib import report
+from fslib.bench import report
 
 
 def row(s, **own):

@@ -10,14 +10,13 @@ import pytest
 import torch
 
 import fslib
-from fslib import semi
-from fslib.core.training import fit
-from fslib.fewshot import head_training
-from fslib.fewshot.evaluation import EVALUATION_SEED
-from fslib.fewshot.experiment import REVISIONS
-from fslib.fewshot.resolve import resolve
+from fslib.bench import head_training, semi
+from fslib.bench.evaluation import EVALUATION_SEED
+from fslib.bench.experiment import REVISIONS
+from fslib.bench.resolve import resolve
+from fslib.bench.semi.pipeline import REVISION
+from fslib.bench.training import fit
 from fslib.models.head import unit
-from fslib.semi.pipeline import REVISION
 
 GOLDEN = {
     ("network", 2): [3.9214, 3.9811, 4.2725, 2.2981],
@@ -60,7 +59,7 @@ def scores(tiny):
 
 def scuttle(tiny):
     s = semi.settings("demo", **tiny.pick("dataset", "image_size", "precision", "device"), n_labels=32, steps=4)
-    with patch("fslib.semi.recipe.ROUND", 2):
+    with patch("fslib.bench.semi.recipe.ROUND", 2):
         return [semi.train(s.but(method=name)).history["loss"].mean() for name in ("cnn", "scuttle", "scuttle+")]
 
 

@@ -8,13 +8,12 @@ import pytest
 import torch
 
 import fslib
-from fslib import semi
-from fslib.core import weights
-from fslib.fewshot.evaluation import class_scores
-from fslib.fewshot.resolve import resolve
+from fslib.bench import semi, weights
+from fslib.bench.evaluation import class_scores
+from fslib.bench.resolve import resolve
+from fslib.bench.results.rows import identity
+from fslib.bench.semi import config, pipeline, pool
 from fslib.models.heads import HEADS
-from fslib.results.rows import identity
-from fslib.semi import config, pipeline, pool
 
 NO_EFFECT = {"out": "elsewhere", "device": "auto", "retrain": True, "seeds": 7}
 NOTEBOOKS_ONLY = {"methods", "shots", "backbones", "protocols", "tuned_options", "max_layers", "paper_shots"}
@@ -170,8 +169,8 @@ def test_these_tests_know_every_semi_supervised_setting():
 
 @pytest.mark.parametrize("form", [*({"method": name} for name in config.USES), {"augmentation": "none"}], ids=str)
 def test_the_settings_of_each_semi_supervised_method(tiny, capsys, monkeypatch, form):
-    monkeypatch.setattr("fslib.semi.recipe.ROUND", 2)
-    monkeypatch.setattr("fslib.semi.recipe.BANK", 20)
+    monkeypatch.setattr("fslib.bench.semi.recipe.ROUND", 2)
+    monkeypatch.setattr("fslib.bench.semi.recipe.BANK", 20)
     s = semi.settings("demo", **tiny.pick("dataset", "image_size", "precision", "device"), n_labels=32, steps=4, **form)
 
     def run(each):

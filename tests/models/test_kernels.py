@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from fslib.models import kernels
+from fslib.bench import kernels
 from fslib.models.backbones import BACKBONES
 
 SIDE, FEW = st.integers(1, 30), st.integers(1, 5)

@@ -9,10 +9,10 @@ import transformers
 from huggingface_hub.errors import GatedRepoError
 
 from fslib import InputError
-from fslib.core.augment import resize
-from fslib.models import hub_files
-from fslib.models.hub import is_hub_id
-from fslib.models.pretrained import Pretrained
+from fslib.augment import resize
+from fslib.bench import hub_files
+from fslib.bench.hub import is_hub_id
+from fslib.bench.pretrained import Pretrained
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 VIT = SMALL | {"image_size": 32, "patch_size": 8}

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fslib import InputError
-from fslib.core.training import seeded
+from fslib.bench.training import seeded
 from fslib.models.scuttle import GCN, Scuttle, knn_graph, propagate, shift_operator
 from fslib.models.tapped import Tapped
 

@@ -6,7 +6,7 @@ import nbformat
 import pytest
 from playwright.sync_api import sync_playwright
 
-from fslib import runner
+from fslib.bench import runner
 
 QUIET = [
     "--disable-background-networking",

@@ -10,8 +10,8 @@ import pandas as pd
 import psutil
 from playwright.sync_api import expect
 
-from fslib import cli, report, runner
-from fslib.cli import lab
+from fslib.bench import cli, report, runner
+from fslib.bench.cli import lab
 
 
 @contextmanager

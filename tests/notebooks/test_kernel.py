@@ -11,7 +11,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
 import fslib
-from fslib import runner
+from fslib.bench import runner
 
 FIRST, SETUP = [cell.source for cell in nbformat.read(*runner.find(["02"]), 4).cells if cell.cell_type == "code"][:2]
 

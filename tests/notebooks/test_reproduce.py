@@ -10,12 +10,12 @@ import pytest
 import yaml
 
 import fslib
-from fslib import InputError, Results, cli, notebook
-from fslib.core.shipped import SHIPPED
-from fslib.fewshot import tuning
-from fslib.results.rows import evaluations, identity
-from fslib.results.table import copy_rows, matching
-from fslib.runner import agreement, studies
+from fslib import InputError, Results
+from fslib.bench import cli, notebook, tuning
+from fslib.bench.results.rows import evaluations, identity
+from fslib.bench.results.table import copy_rows, matching
+from fslib.bench.runner import agreement, studies
+from fslib.bench.shipped import SHIPPED
 
 PROTOTYPE = "mini-imagenet, conv4-long, prototype, 1-shot, balanced"
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from fslib import cli
-from fslib.predict import models, review
+from fslib.bench import cli
+from fslib.photos import models, review
 
 pytestmark = pytest.mark.filterwarnings("ignore:No known word")
 AWKWARD = '=</script><b>"elk", $x'

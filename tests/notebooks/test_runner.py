@@ -6,7 +6,7 @@ import nbformat
 import papermill
 import pytest
 
-from fslib import cli, runner
+from fslib.bench import cli, runner
 
 
 def notebook(folder, *cells):

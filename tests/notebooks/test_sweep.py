@@ -11,7 +11,7 @@ import yaml
 from filelock import FileLock
 
 import fslib
-from fslib import cli, runner
+from fslib.bench import cli, runner
 
 GRID = {"layers": [0, 1, 2], "options.lr": [0.001, 0.01], "n_shot": [1, 2]}
 FAILING = """
@@ -45,7 +45,7 @@ def write(tiny, tmp_path, monkeypatch):
 def start(arguments):
     """A command in a process of its own, which need not import torch anew."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["fslib.runner.sweep", "torch._dynamo"])
+    context.set_forkserver_preload(["fslib.bench.runner.sweep", "torch._dynamo"])
     code = (
         f"import os, sys; from fslib import cli; os.environ.update({dict(os.environ)}); sys.exit(cli.main({arguments}))"
     )

@@ -8,8 +8,8 @@ import papermill
 import pytest
 
 import fslib
-from fslib import runner, semi
-from fslib.notebook.settings import USUAL
+from fslib.bench import runner, semi
+from fslib.bench.notebook.settings import USUAL
 
 pytestmark = pytest.mark.parametrize("path", runner.find([]), ids=lambda path: path.stem)
 

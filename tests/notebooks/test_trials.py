@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import fslib
-from fslib import notebook
-from fslib.report import arrays, tables
+from fslib.bench import notebook
+from fslib.bench.report import arrays, tables
 
 
 @pytest.mark.parametrize(

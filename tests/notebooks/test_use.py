@@ -10,8 +10,9 @@ import pandas as pd
 import pytest
 
 import fslib
-from fslib import InputError, report, runner
-from fslib.datasets.classes import benchmarks
+from fslib import InputError
+from fslib.bench import report, runner
+from fslib.bench.datasets.classes import benchmarks
 from fslib.models.heads import HEADS
 
 NAMES = ["ant", "bear", "cat"]

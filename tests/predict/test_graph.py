@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fslib.models.head import unit
-from fslib.predict import graph
+from fslib.photos import graph
 
 
 def clusters(counts, shots=1, noise=1.7, seed=0, classes=None):

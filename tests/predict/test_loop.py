@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fslib import Classifier, InputError, cli
-from fslib.predict import classify_folder, folders, graph
+from fslib import Classifier, InputError
+from fslib.bench import cli
+from fslib.photos import classify_folder, folders, graph
 
 NAMES = ["fox", "owl", "pig"]
 pytestmark = pytest.mark.filterwarnings("ignore:No known word", "ignore:.*own guesses")

@@ -8,9 +8,10 @@ import torch
 import transformers
 from PIL import Image
 
-from fslib import Classifier, InputError, cli
+from fslib import Classifier, InputError
+from fslib.bench import cli
 from fslib.models.head import unit
-from fslib.predict import folders, graph, hub_model, naming
+from fslib.photos import folders, graph, hub_model, naming
 
 NAMES = ["fox", "owl", "pig"]
 pytestmark = pytest.mark.filterwarnings("ignore:The examples do not bear out")
@@ -65,7 +66,7 @@ def photos(tmp_path, write_classes, monkeypatch):
 
 
 def test_one_photo_gets_the_model_s_own_zero_shot_label(photos, text_model, monkeypatch):
-    monkeypatch.setattr("fslib.core.hardware.has_bf16", lambda device: False)  # the reference below is in float32
+    monkeypatch.setattr("fslib.bench.hardware.has_bf16", lambda device: False)  # the reference below is in float32
     network = transformers.CLIPModel.from_pretrained(text_model)
     tokenizer = transformers.AutoTokenizer.from_pretrained(text_model)
     pixels = transformers.AutoImageProcessor.from_pretrained(text_model)(

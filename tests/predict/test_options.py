@@ -14,8 +14,9 @@ import pytest
 import torch
 from PIL import Image
 
-from fslib import Classifier, InputError, cli
-from fslib.predict import graph, models, write_predictions
+from fslib import Classifier, InputError
+from fslib.bench import cli
+from fslib.photos import graph, models, write_predictions
 
 NAMES = ["fox", "owl", "pig"]
 

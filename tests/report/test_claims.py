@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from fslib import Results, notebook, report
-from fslib.report import claims, papers
-from fslib.report.verdicts import HOLDS, NOT_RUN, NOT_SEEN, OPEN, QUOTED
-from fslib.results import Estimate
-from fslib.results.table import copy_rows
+from fslib import Results
+from fslib.bench import notebook, report
+from fslib.bench.report import claims, papers
+from fslib.bench.report.verdicts import HOLDS, NOT_RUN, NOT_SEEN, OPEN, QUOTED
+from fslib.bench.results import Estimate
+from fslib.bench.results.table import copy_rows
 
 BASE = np.array([40.0, 60, 50, 45])
 

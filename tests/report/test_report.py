@@ -9,9 +9,10 @@ import pytest
 from nbconvert.filters import markdown2html
 from PIL import Image
 
-from fslib import InputError, Results, cli, notebook, report
-from fslib.report import tables
-from fslib.report.markup import Table
+from fslib import InputError, Results
+from fslib.bench import cli, notebook, report
+from fslib.bench.report import tables
+from fslib.bench.report.markup import Table
 
 
 def test_every_row_is_drawn_with_the_settings_in_which_it_differs(tmp_path, score):

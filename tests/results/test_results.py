@@ -6,8 +6,8 @@ import pytest
 
 import fslib
 from fslib import InputError, Results
-from fslib.datasets.episodes import EVALUATION_SEED, draw_classes
-from fslib.results import Estimate, Score
+from fslib.bench.results import Estimate, Score
+from fslib.episodes import EVALUATION_SEED, draw_classes
 
 
 def test_a_row_replaces_only_its_own_identity_and_seed(tmp_path, score):

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import fslib
-from fslib import cli, notebook
+from fslib.bench import cli, notebook
 
 COMMITTED = Path(__file__).parents[2] / "figures"
 RELEASED = Path(__file__).parents[1] / "released/6eb9925/run"

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import torch
 
-from fslib import InputError, semi
-from fslib.core import store, training
-from fslib.semi import pipeline, pool, recipe
-from fslib.semi.config import Method
+from fslib import InputError
+from fslib.bench import semi, store, training
+from fslib.bench.semi import pipeline, pool, recipe
+from fslib.bench.semi.config import Method
 
 NAMES = ["ant", "bear", "cat"]
 

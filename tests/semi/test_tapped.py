@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from fslib.core.training import seeded
-from fslib.models.kernels import Convolution
+from fslib.bench.kernels import Convolution
+from fslib.bench.semi.config import FOR_CIFAR
+from fslib.bench.training import seeded
 from fslib.models.tapped import Tapped, deep_cnn
-from fslib.semi.config import FOR_CIFAR
 
 
 @pytest.mark.parametrize(("name", "body"), [("resnet18", "layer2"), ("densenet121", "features.denseblock1")])

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from fslib.core.registry import Registry
+from fslib.bench.registry import Registry
 
 if TYPE_CHECKING:
     from fslib.models.encoder import BuiltIn

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from fslib.core.hardware import off_mps
+from fslib.bench.hardware import off_mps
 from fslib.errors import InputError
 from fslib.models.head import LOG_SCALE, AdaptedHead, Blueprint, Task, mlp, scalar, unit
 from fslib.models.heads import HEADS

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fslib.core import hardware
+from fslib.bench import hardware
 from fslib.models.head import Blueprint, Head, Task
 from fslib.models.heads import HEADS
 

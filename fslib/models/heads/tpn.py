@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fslib.core.hardware import off_mps
+from fslib.bench.hardware import off_mps
 from fslib.models.head import AdaptedHead, Blueprint, Task, mlp, negative_squared_distance, scalar
 from fslib.models.heads import HEADS
 

@@ -1,0 +1,68 @@
+"""Whole-batch image augmentation on the device. Its randomness comes in as numbers, so it holds no state."""
+
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fslib.bench import hardware
+
+DRAWS = 8  # uniform numbers that `augment` needs for each image
+SHIFT_DRAWS = 11  # and that `shift` needs
+
+
+def standardise(images: Tensor) -> Tensor:
+    """(N, 3, H, W) pixels from 0 to 255 as a network's input."""
+    return ((images - 115) / 64).contiguous(memory_format=hardware.layout(images.device))
+
+
+def resize(images: Tensor, size: int) -> Tensor:
+    """uint8 (N, H, W, 3) images as a network's input of (N, 3, size, size)."""
+    x = images.permute(0, 3, 1, 2).contiguous(memory_format=hardware.layout(images.device)).float()
+    return standardise(x if x.shape[-1] == size else F.interpolate(x, size, mode="bilinear"))
+
+
+def augment(images: Tensor, draws: Tensor, size: int, min_area: float = 0.5, jitter: float = 0.3) -> Tensor:
+    """Like `resize`, with a random crop, flip, brightness, contrast and saturation for each image."""
+    area, aspect, flip, left, top, *colour = (2 * draws - 1).unbind(1)  # each (N,) in (-1, 1)
+    area, aspect = 1 - (1 - min_area) * area.abs(), (4 / 3) ** aspect
+    width, height = (area * aspect).sqrt().clamp(max=1), (area / aspect).sqrt().clamp(max=1)
+    steps = torch.linspace(1 / size - 1, 1 - 1 / size, size, device=images.device)
+    columns = (width.copysign(flip))[:, None] * steps + (left * (1 - width))[:, None]  # (N, size)
+    rows = height[:, None] * steps + (top * (1 - height))[:, None]
+    grid = torch.stack(torch.broadcast_tensors(columns[:, None, :], rows[:, :, None]), -1)  # (N, size, size, 2)
+    sample = partial(F.grid_sample, padding_mode="reflection", align_corners=False)
+    return _recolour(hardware.off_mps(sample, images.permute(0, 3, 1, 2).float(), grid), colour, jitter)
+
+
+def turn(images: Tensor, turns: Tensor) -> Tensor:
+    """uint8 (N, H, H, 3) images, each rotated by its number of quarter turns."""
+    rotated = torch.stack([images.rot90(count, (1, 2)) for count in range(4)])
+    return rotated[turns, torch.arange(len(images), device=images.device)]
+
+
+def _recolour(x: Tensor, colour: list[Tensor], jitter: float) -> Tensor:
+    brightness, contrast, saturation = (1 + jitter * amount[:, None, None, None] for amount in colour)
+    grey = x.mean(1, keepdim=True)
+    offset = grey * ((1 - saturation) * contrast) + grey.mean((2, 3), keepdim=True) * (1 - contrast)
+    return standardise(offset.addcmul(x, saturation * contrast).mul_(brightness).clamp_(0, 255))
+
+
+def shift(images: Tensor, draws: Tensor, strong: bool, mirror: bool) -> Tensor:
+    """For small images, which resampling would blur: a shift by whole pixels, and a flip.
+
+    A strong view also gets other colours, and a square hole.
+    """
+    move, flip, colour, tint, hole = (2 * draws - 1).split([2, 1, 3, 3, 2], 1)  # in (-1, 1)
+    last, steps = images.shape[1] - 1, torch.arange(images.shape[1], device=images.device)
+    moved = steps + (move[..., None] * (last / 8 + 0.5)).round().long()  # (N, 2, size)
+    rows, columns = (last - (last - moved.abs()).abs()).unbind(1)  # reflected at the borders
+    columns = torch.where((flip < 0) & mirror, columns.flip(1), columns)
+    each = torch.arange(len(images), device=images.device)[:, None, None]
+    x = images[each, rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2).float()
+    if not strong:
+        return standardise(x)
+    near = (2 * steps / last - 1 - hole[..., None]).abs() < 0.4  # (N, 2, size)
+    kept = ~(near[:, 0, :, None] & near[:, 1, None])[:, None]  # (N, 1, size, size)
+    return _recolour(x, list(colour.T), 0.5).add_(0.3 * tint[..., None, None]).mul_(kept)

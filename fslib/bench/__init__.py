@@ -1,0 +1,1 @@
+"""The workbench: settings, data sets, the store, results, reports and commands. It calls the core."""

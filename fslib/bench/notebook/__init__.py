@@ -1,0 +1,156 @@
+"""What the notebooks share: their first and last steps, and the pictures that they draw."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from fslib.bench import methods, store, tuning
+from fslib.bench.config import Common, affecting
+from fslib.bench.datasets import classes, words
+from fslib.bench.datasets.images import decode
+from fslib.bench.kept import load_data
+from fslib.bench.model import Model
+from fslib.bench.model_file import FILE
+from fslib.bench.notebook.plans import check
+from fslib.bench.notebook.settings import notebook_settings as notebook_settings
+from fslib.bench.notebook.settings import out_folder
+from fslib.bench.pipeline import search
+from fslib.bench.report.markup import Table
+from fslib.bench.report.pictures import Graph, bars, curves, flow_charts, graphs, heat_map, image_grid
+from fslib.bench.resolve import check_splits
+from fslib.bench.results import Results
+from fslib.bench.results.merging import ANY_PROTOCOL, add_trials
+from fslib.bench.results.table import locked
+from fslib.bench.settings import Settings
+from fslib.bench.shipped import SHIPPED
+from fslib.episodes import EVALUATION_SEED, Episodes
+from fslib.photos import write_predictions
+from fslib.photos.folders import classifier_for, quality
+from fslib.photos.folders import label as label_photos
+from fslib.photos.folders import suggest as suggest_photos
+from fslib.photos.inputs import find as find_photos
+from fslib.photos.review import write_review
+
+__all__ = [
+    "Graph",
+    "Table",
+    "bars",
+    "check",
+    "check_splits",
+    "classifier_for",
+    "curves",
+    "decode",
+    "evaluated_episode",
+    "find_photos",
+    "fitting_shots",
+    "flow_charts",
+    "graphs",
+    "heat_map",
+    "image_grid",
+    "keep",
+    "label_photos",
+    "load_data",
+    "measured",
+    "quality",
+    "reading",
+    "suggest_photos",
+    "tuned",
+    "version",
+    "word_vectors",
+    "write_predictions",
+    "write_review",
+    "written",
+]
+
+
+def written(s: Common) -> None:
+    """Say which files the notebook has written to `s.out` since it read its settings."""
+    out = out_folder(s).resolve()
+    paths = [path.relative_to(out) for path in store.written if path.is_relative_to(out)]
+    names = sorted({"scores/" if path.parent.name == "scores" else str(path) for path in paths})
+    print(f"Wrote to {s.out}: {', '.join(names)}." if names else "This notebook wrote no results.")
+
+
+def measured() -> Results:
+    """The results that come with fslib."""
+    return Results(SHIPPED / "figures")
+
+
+def version() -> str:
+    """The commit of this code, or the version of an installed copy."""
+    return store.commit()
+
+
+def word_vectors(names: pd.DataFrame | Sequence[str], source: str = "glove") -> tuple[pd.DataFrame, torch.Tensor]:
+    """A table of how each class was read, and the (classes, W) unit vectors.
+
+    `names` is a set's table of `classes` or a list of names, and `source` a value of the setting `words`.
+    """
+    table, vectors = words.resolve(names if isinstance(names, pd.DataFrame) else classes.describe(names, {}), source)
+    return table, torch.from_numpy(vectors)
+
+
+def evaluated_episode(s: Settings, number: int, protocol: str = "balanced") -> Episodes:
+    """The episode that has this `number` in `Score.scores` and `Score.predictions`, as a batch of one."""
+    return load_data(s).samplers[s.split].draw(EVALUATION_SEED, [number], s.n_way, s.n_shot, s.n_query, protocol)
+
+
+def fitting_shots(s: Settings) -> list[int]:
+    """`s.shots`, less those of the profile that the set is too small for."""
+    smallest = np.bincount(load_data(s).labels).min()
+    fitting = [count for count in s.shots if count + s.n_query <= smallest]
+    if s.is_chosen("shots") or not fitting:
+        return list(s.shots)
+    if len(fitting) < len(s.shots):
+        print(f"The smallest class has {smallest} images, so the shots are {fitting}.")
+    return fitting
+
+
+def reading(s: Settings, name: str) -> Settings:
+    """Settings whose method uses the setting `name`, which a notebook varies. If it doesn't, `hybrid` stands in."""
+    if name in methods.find(s.method).settings(s.but(variant="full")):
+        return s
+    print(f"{s.method} has no `{name}` to vary, so this notebook studies hybrid.")
+    return s.but(method="hybrid", options={})
+
+
+def setup_name(s: Settings) -> str:
+    """A search's setup or backbone, with the settings that were changed. So it replaces no other search."""
+    usual = Settings.of(s.profile, **s.pick("dataset", "setup", "recipe", "backbone", "method", "n_shot"))
+    found = affecting(s, ["network", "features", "head"], Settings.model_fields)
+    changed = [f"{name}={value}" for name, value in found.items() if value != getattr(usual, name)]
+    profile = [f"profile={s.profile}"] if s.profile in ("paper", "gpu") else []
+    return ", ".join([s.setup or s.backbone, *profile, *changed])
+
+
+def tuned(s: Settings, results: Results, protocol: str | None = None) -> tuple[Settings, pd.DataFrame]:
+    """Settings with their method's best options on validation classes, and the winning line of the search.
+
+    A method that reads the other queries is searched for the `protocol`, if one is given. All that the search tried
+    is stored in `results`. Without a grid, or with `s.tuned_options`, there is no search.
+    """
+    method = methods.find(s.method)
+    s, needed = tuning.plan(s, method, protocol)
+    if needed is None:
+        return s, pd.DataFrame()
+    best, tried = search(s, needed.grid, protocols=needed.protocols)
+    tried = tried.assign(backbone=setup_name(s), n_shot=s.n_shot, method=method.name)
+    tried["protocol"] = protocol if len(needed.protocols) == 1 else ANY_PROTOCOL
+    add_trials(results, load_data(s).name, tried)
+    return best, tried.nlargest(1, "accuracy")
+
+
+def keep(model: Model) -> Path:
+    """Save a model in the run's models/, and as the run's own model. Returns the first, which is never replaced."""
+    folder, latest = out_folder(model.settings) / "models", out_folder(model.settings) / FILE
+    path = model.save(folder / f"{model.folder.name}.safetensors")
+    with locked(latest.parent):
+        if latest.exists():
+            content = latest.read_bytes()
+            if not any(content == other.read_bytes() for other in folder.glob("*.safetensors")):
+                latest.rename(folder / f"earlier-{store.digest(content)}.safetensors")
+        model.save(latest)
+    return path

@@ -1,0 +1,282 @@
+"""From settings to a model, and from a model to scores."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from fslib.bench import backbones, features, hardware, kept, parallel, stages, store, trial, weights
+from fslib.bench.config import in_one_run, retraining, tell
+from fslib.bench.datasets import prepared, words
+from fslib.bench.datasets.imageset import ImageSet
+from fslib.bench.evaluation import Answers, Benchmark, answer
+from fslib.bench.experiment import Experiment
+from fslib.bench.features import Features
+from fslib.bench.model import HISTORY, Model
+from fslib.bench.resolve import resolve
+from fslib.bench.results import Score
+from fslib.bench.settings import Settings
+from fslib.bench.training import ProgressCallback
+from fslib.episodes import PROTOCOLS, shot_range
+from fslib.errors import InputError, notice, unknown
+from fslib.models.encoder import ReadyEncoder
+from fslib.models.head import Head
+
+SHAPE = ("n_way", "n_shot", "n_query")
+SEARCHED = ("balanced", "unbalanced")  # the protocols that a search averages, unless it is given others
+
+
+def train(
+    s: Settings,
+    head: type[Head] | None = None,
+    *,
+    backbone: nn.Module | None = None,
+    loss: Callable[..., Any] | None = None,
+    augment: Callable[..., Any] | None = None,
+    on_progress: Callable[[dict[str, Any]], object] | None = None,
+) -> Model:
+    """The `Model` for the settings `s`. What the store holds is reused, and what is missing is computed.
+
+    - `head`: a class of your own, in place of `s.method`.
+    - `backbone`: a module from (N, 3, H, W) images to vectors or maps, in place of `s.backbone`.
+    - `loss`: the pretraining loss, from pooled features (N, D) and labels (N,) to one number. It is a function, a
+      module, or a module's class, which is built as `loss(D, classes)` and trained with the backbone.
+    - `augment`: the backbone's augmentation, from (N, 3, H, W) floats between 0 and 1 to the same. For pretraining it
+      may give several views of the batch, joined by `torch.cat`. The labels are then repeated.
+    - `on_progress`: gets each point of the history as it is made.
+    """
+    return _train(resolve(in_one_run(s), head, backbone, loss=loss, augment=augment), on_progress)
+
+
+def _train(e: Experiment, on_progress: ProgressCallback | None = None) -> Model:
+    def during(stage: str) -> ProgressCallback | None:
+        return on_progress and (lambda point: on_progress({"stage": stage, **point}))
+
+    folders = e.recipe.train_head(e, e.recipe.train_backbone(e, during("backbone")), during("head"))
+
+    encoder = stages.read_encoder(e, folders.features)
+    view = stages.read_features(e, encoder, folders.features)
+    head = e.new_head(encoder, view.vectors).eval()
+    head.load_state_dict(weights.read(folders.head / stages.HEAD))
+    if e.method.is_own:
+        trial.declare_uses(head, trial.shapes(e.s, encoder, e.method.kind, e.names.shape[1]))
+    records = {"backbone": store.record(folders.network), "head": store.record(folders.head)}
+    points = [{"stage": stage, **point} for stage, record in records.items() for point in record["history"]]
+    metadata = stages.model_metadata(e, encoder, folders.network)
+    seconds = metadata["learned_from"]["seconds"] + records["head"]["seconds"]
+    s = e.s.model_copy()
+    s._run = None  # training with these settings again is another run
+    return Model(s, encoder, head, metadata, folders.head, seconds, pd.DataFrame(points, columns=HISTORY), e.data, view)
+
+
+def evaluate(
+    model: Model,
+    protocol: str = "balanced",
+    split: str | None = None,
+    *,
+    dataset: str | Path | None = None,
+    n_way: int | None = None,
+    n_shot: int | tuple[int, int] | None = None,
+    n_query: int | None = None,
+) -> Score:
+    """The `Score` of a model as it is in memory. Nothing is read from the store, and nothing is stored.
+
+    - `protocol`: `balanced`, `unbalanced` or `inductive`.
+    - `split`: `val` or `test`, by default `model.settings.split`.
+    - `dataset`: a set whose images `model.encoder` reads anew. Without it, the head meets `model.features`.
+    - `n_way`, `n_shot`, `n_query`: another shape of episode. The row then says what the model was trained for.
+      With `n_shot=(1, 5)`, each class draws its number of supports from that range, with both ends included.
+    """
+    _checked(protocol)
+    fewest, most = shot_range(n_shot) if isinstance(n_shot, tuple | list) else (None, n_shot)
+    changes = {"split": split, "n_way": n_way, "n_shot": most, "n_query": n_query}
+    checked = model.settings.but(**changes)
+    s = model.settings.model_copy(
+        update={name: getattr(checked, name) for name in changes if changes[name] is not None}
+    )
+    data = model.data if dataset is None else prepared.load(dataset)
+    if data is None:
+        raise InputError("A loaded model brings no data. Name a set, as in evaluate(model, dataset='mini-imagenet').")
+    data.samplers[s.split].check(s.n_way, s.n_shot, s.n_query)
+    view = model.features if dataset is None and model.features else _encode(model, s, data)
+    row = _row(model, s, data, protocol)
+    if dataset is not None and "words" in row:
+        row["semantics"] = words.digest(data.classes, s.words)
+    if fewest not in (None, most):
+        row["shot_range"] = [fewest, most]
+    answers = answer(Benchmark(s, data, protocol, (fewest or s.n_shot, s.n_shot)), model.head, view)
+    return Score.of(row | _measured_by(s, view.device), answers.accuracies, answers.table)
+
+
+def _checked(protocols: Iterable[str]) -> list[str]:
+    protocols = [protocols] if isinstance(protocols, str) else list(protocols)
+    if not protocols:
+        raise InputError(f"Name one or more protocols: {', '.join(PROTOCOLS)}.")
+    for protocol in protocols:
+        if protocol not in PROTOCOLS:
+            raise unknown("protocol", str(protocol), PROTOCOLS)
+    return protocols
+
+
+def _encode(model: Model, s: Settings, data: ImageSet) -> Features:
+    """One split of any set, as the model's head sees it."""
+    encoder, row = model.encoder, model.metadata["row"]
+    if isinstance(encoder, ReadyEncoder) and data.images.shape[1:] != (encoder.out_features,):
+        shapes = f"({encoder.out_features},), but {data.name} has {data.images.shape[1:]}"
+        raise InputError(f"The model reads inputs of shape {shapes}.")
+    if data.is_features and not isinstance(encoder, ReadyEncoder):
+        raise InputError(f"The model reads images, but {data.name} holds ready features.")
+    reading = data.classes, s.words, model.metadata.get("mean_pooled_words", False)
+    names = words.class_vectors(*reading) if model.head.NAMES and "words" in row else words.resolve(*reading)[1]
+    if row.get("variant") == "wrong-names":
+        names = names[words.wrong_order(len(names))]
+    on_device = torch.from_numpy(names).to(encoder.device)
+    view = features.encode(s, encoder, type(model.head), data.images, data.rows(s.split), on_device)
+    view.vectors.copy_(view.vectors.half())  # as the store keeps them
+    return view
+
+
+def _measured_by(s: Settings, device: torch.device) -> dict[str, Any]:
+    return {"commit": store.commit(), "device": hardware.describe(device, s.precision)}
+
+
+def _row(model: Model, s: Settings, data: ImageSet, protocol: str) -> dict[str, Any]:
+    """The identity of an evaluation, and what its row says beside that."""
+    trained, head = model.metadata["row"], model.head
+    row = trained | s.pick("split", "episodes", *SHAPE) | {"dataset": data.name, "data": data.digest}
+    before, now = ("{}, {}-way {}-shot {}-query".format(*map(each.get, ("data", *SHAPE))) for each in (trained, row))
+    return row | {
+        "options": {name: float(head.options[name]) for name in trained["options"]},
+        "protocol": protocol,
+        "transfer": "" if before == now or "data" not in trained else f"{trained['dataset']} {before}",
+        "n_classes": len(data.samplers[s.split].classes),
+        "overlap": backbones.overlap(model.metadata["learned_from"], data, s.split),
+        "uses": [what for what, used in {"queries": head.TRANSDUCTIVE, "names": head.NAMES}.items() if used],
+        "train_seconds": model.seconds,
+        "profile": s.profile,
+    }
+
+
+def scores_of(e: Experiment, protocols: Sequence[str]) -> list[Score]:
+    """Train and evaluate one seed. The model never leaves this function, so its scores can be cached."""
+    model = _train(e)
+
+    def score(protocol: str) -> Score:
+        def build(work: Path) -> dict[str, Any]:
+            return {"scores": _answers(e, model, protocol).accuracies.tolist(), **_measured_by(e.s, e.device)}
+
+        key = [e.identity("scores") | {"protocol": protocol}, model.folder.name, stages.content(model.folder)]
+        record = store.record(store.stage("scores", f"{e.method.name}-{protocol}", key, build, retraining(e.s)))
+        row = _row(model, e.s, e.data, protocol) | {name: record[name] for name in ("commit", "device")}
+        scores = np.array(record["scores"])
+        return Score.of(row, scores, partial(_predict_again, e, protocol, scores))
+
+    return [score(protocol) for protocol in protocols]
+
+
+def _answers(e: Experiment, model: Model, protocol: str) -> Answers:
+    assert model.features
+    return answer(Benchmark(e.s, e.data, protocol, e.s.n_shot), model.head, model.features)
+
+
+def _predict_again(e: Experiment, protocol: str, stored: np.ndarray) -> pd.DataFrame:
+    answers = _answers(e, _train(e), protocol)
+    if differing := (answers.accuracies != stored).sum():
+        notice(f"{differing} episodes score otherwise than they were stored, as they may on another processor.")
+    return answers.table()
+
+
+def by_seed(e: Experiment) -> list[Experiment]:
+    """Where no seed changes anything, there is one."""
+    seeds = e.s.seeds if e.trains_head or e.recipe.BACKBONE_NEEDS else 1
+    return [e.but(seed=e.s.seed + offset) for offset in range(seeds)]
+
+
+def trials_of(e: Experiment, candidates: Iterable[dict[str, float]]) -> list[Experiment]:
+    """The experiments by which a search judges some options."""
+    choices = [e.s.but(options=e.s.options | options).options for options in candidates]
+    for options in choices:
+        e.method.kind.resolve(options)
+    return [e.but(options=options, split="val", episodes=e.s.val_episodes) for options in choices]
+
+
+def combinations(grid: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+
+
+def measure(
+    s: Settings,
+    protocols: Iterable[str] = ("balanced",),
+    head: type[Head] | None = None,
+    *,
+    backbone: nn.Module | None = None,
+    loss: Callable[..., Any] | None = None,
+    augment: Callable[..., Any] | None = None,
+) -> list[Score]:
+    """Train and evaluate with `s.seeds` seeds, reusing the store. Gives a `Score` for each protocol and seed.
+
+    Where no seed changes anything, as for a head with nothing to train, there is one. The rest is as for `train`.
+    """
+    protocols = _checked(protocols)
+    e = resolve(in_one_run(s), head, backbone, loss=loss, augment=augment)
+    found = [scores_of(each, protocols) for each in by_seed(e)]
+    return [score for by_protocol in zip(*found, strict=True) for score in by_protocol]
+
+
+def search(
+    s: Settings,
+    grid: Mapping[str, Sequence[float]] | None = None,
+    head: type[Head] | None = None,
+    *,
+    protocols: Iterable[str] = SEARCHED,
+    backbone: nn.Module | None = None,
+    loss: Callable[..., Any] | None = None,
+    augment: Callable[..., Any] | None = None,
+) -> tuple[Settings, pd.DataFrame]:
+    """The settings whose `options` do best on validation classes, and a table of each candidate's accuracy.
+
+    `grid` maps options to their values, and is by default the head's own `GRID`. A notice says if the best value lies
+    at its edge. An accuracy is the mean over the `protocols`. The rest is as for `train`.
+    """
+    protocols = _checked(protocols)
+    e = resolve(in_one_run(s), head, backbone, loss=loss, augment=augment)
+    grid = e.method.kind.GRID if grid is None else grid
+    if empty := [name for name, values in grid.items() if not np.ndim(values) or not len(values)]:
+        raise InputError(f"A grid gives a list of values for each option, but has none for {empty[0]}.")
+    candidates = combinations(grid)
+    found = [np.mean([score.scores for score in scores_of(each, protocols)]) for each in trials_of(e, candidates)]
+
+    best = int(np.argmax(found))
+    ends = {name: _open_ends(e.method.kind, name, set(values)) for name, values in grid.items()}
+    ties = [[options for options, other in zip(candidates, found, strict=True) if other == own] for own in found]
+    edges = [", ".join(_at_edge(tied, ends)) for tied in ties]
+    if edge := ", ".join(f"{name}={candidates[best][name]}" for name in _at_edge(ties[best], ends)):
+        tell(s, f"The best {edge} of {e.method.name} is at the edge of its grid. A wider grid may do better.")
+    tried = pd.DataFrame({"options": [str(options) for options in candidates], "accuracy": found, "edge": edges})
+    return s.but(options=s.options | candidates[best]), tried
+
+
+def _at_edge(tied: list[dict[str, float]], ends: Mapping[str, set[float]]) -> list[str]:
+    """The options in which equally good candidates all lie at an open end of the grid."""
+    return [name for name in ends if all(options[name] in ends[name] for options in tied)]
+
+
+def _open_ends(kind: type[Head], name: str, values: set[float]) -> set[float]:
+    """The ends beyond which a grid could go. A switch, 0 or 1, has none, and an option's own limit is none."""
+    if len(values) == 1 or values == {0, 1}:
+        return set()
+    return {min(values), max(values)} - set(kind._limits(name))
+
+
+def train_distributed(s: Settings) -> Path:
+    """Train the backbone with the other processes that torchrun started."""
+    kept.load_data(s)  # a set's first use prepares it, which one process does while the others wait
+    with parallel.group(hardware.choose(s.device)):
+        e = resolve(s)
+        return e.recipe.train_backbone(e)

@@ -1,0 +1,106 @@
+"""The figures and the table of stored arrays. Each function returns nothing where its arrays are missing."""
+
+import numpy as np
+import pandas as pd
+import seaborn
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from fslib.bench.report.markup import Table
+from fslib.bench.report.style import COLOURS, panels, shortened
+from fslib.bench.results import Results
+from fslib.bench.results.merging import ANY_PROTOCOL, SEARCH, trials_in
+
+
+def training(results: Results, dataset: str) -> Figure | None:
+    arrays = results.arrays("training", dataset)
+    if arrays is None:
+        return None
+    history = pd.DataFrame({name: arrays[name] for name in ("stage", "step", "loss", "accuracy")})
+    if history.empty:  # nothing was trained
+        return None
+    curves = history.melt(["stage", "step"]).dropna().groupby(["stage", "variable"], sort=False)
+    figure, grid = panels(1, len(curves), 3, 2.4, f"Training: {dataset}")
+    for axes, ((stage, measure), curve) in zip(grid[0], curves, strict=True):
+        axes.plot(curve["step"], curve["value"], marker=".", color=COLOURS[0])
+        axes.set(title=stage, xlabel="step", ylabel="training loss" if measure == "loss" else "validation accuracy (%)")
+    return figure
+
+
+def edges(results: Results, dataset: str) -> Figure | None:
+    """One episode's edge matrices, layer by layer, beside the truth."""
+    arrays = results.arrays("edges", dataset)
+    if arrays is None:
+        return None
+    titles = [*(f"layer {layer}" for layer in range(len(arrays["edges"]))), "same class"]
+    matrices = [*arrays["edges"], arrays["labels"][:, None] == arrays["labels"]]
+    heading = f"Edges of one {dataset} episode: supports first, then queries sorted by class"
+    figure, grid = panels(1, len(titles), 2.1, 2.2, heading, sharey=True)
+    for axes, title, matrix in zip(grid[0], titles, matrices, strict=True):
+        picture = axes.imshow(matrix, vmin=0, vmax=1, cmap="viridis")
+        axes.set(title=title, xlabel="node")
+        axes.grid(False)
+    grid[0, 0].set_ylabel("node")
+    figure.colorbar(picture, ax=grid[0], label="edge weight", shrink=0.8)
+    return figure
+
+
+def attention(results: Results, dataset: str) -> Figure | None:
+    """Which supplementary words each class name attends to: the favourites of each."""
+    arrays = results.arrays("attention", dataset)
+    if arrays is None:
+        return None
+    weights = arrays["weights"]
+    shown = list(dict.fromkeys(np.argsort(-weights)[:, :2].flat))
+    figure, grid = panels(1, 1, 2.8 + 0.24 * len(shown), 1.8 + 0.22 * len(weights), f"Attention (eq. 6): {dataset}")
+    labels, words = ([shortened(name) for name in names] for names in (arrays["labels"], arrays["words"][shown]))
+    table = pd.DataFrame(weights[:, shown], labels, words)
+    seaborn.heatmap(
+        table, ax=grid[0, 0], vmin=0, cmap="viridis", xticklabels=1, yticklabels=1, cbar_kws={"label": "weight"}
+    )
+    grid[0, 0].set(xlabel="supplementary word", ylabel="validation class")
+    grid[0, 0].tick_params(axis="y", rotation=0)
+    return figure
+
+
+def neighbours(results: Results, dataset: str) -> Figure | None:
+    """How often a neighbour is of the same class, and the graph of one shuffled batch."""
+    arrays = results.arrays("neighbours", dataset)
+    if arrays is None:
+        return None
+    figure, grid = panels(1, 2, 4.6, 3.8, f"SCUTTLE's graph: {dataset}, validation images")
+    (by_layer, drawing), layers = grid[0], np.arange(1, arrays["purity"].shape[1] + 1)
+    for name, purity, colour in zip(arrays["crowds"], arrays["purity"], COLOURS, strict=False):
+        by_layer.plot(layers, purity, marker="o", color=colour, label=name)
+    by_layer.set(xlabel="hidden layer", ylabel="neighbours of the same class (%)", ylim=(0, 102))
+    by_layer.locator_params(axis="x", integer=True)
+    by_layer.legend(fontsize="small")
+
+    places, labels, pairs = arrays["places"], arrays["labels"], np.argwhere(np.triu(arrays["graph"]))
+    same = labels[pairs[:, 0]] == labels[pairs[:, 1]]
+    for chosen, colour, name in ((~same, "0.85", "across classes"), (same, "0.2", "within a class")):
+        drawing.add_collection(LineCollection(list(places[pairs[chosen]]), color=colour, linewidth=0.6, label=name))
+    drawing.scatter(*places.T, c=[COLOURS[label % len(COLOURS)] for label in labels], s=22, zorder=3)
+    drawing.set(title="one shuffled batch, coloured by class", xlabel="component 1", ylabel="component 2")
+    drawing.grid(False)
+    drawing.legend(fontsize="small")
+    return figure
+
+
+def search(results: Results, dataset: str) -> list[Table]:
+    """What each baseline's search tried."""
+    arrays = results.arrays("search", dataset)
+    if arrays is None:
+        return []
+    trials = trials_in(arrays).reindex(columns=[*SEARCH, "options", "accuracy", "edge"], fill_value="")
+    is_best = trials.index.isin(trials.groupby(SEARCH)["accuracy"].idxmax())
+    notes = [f", chosen, at the edge in {edge}" if edge else ", chosen" for edge in trials["edge"]]
+    trials["cell"] = trials["accuracy"].map("{:.2f}".format) + pd.Series(notes).where(is_best, "")
+    candidate = ["backbone", "n_shot", "method", "options"]
+    cells = trials.pivot_table("cell", candidate, "protocol", "last", fill_value="", sort=False)
+    cells = cells.reset_index().rename_axis(columns=None).sort_values(candidate[:3], kind="stable", ignore_index=True)
+    note = (
+        f'Percent right on validation classes, in each protocol. "{ANY_PROTOCOL}" is the mean of balanced and '
+        "unbalanced queries, by which options are chosen for all protocols at once."
+    )
+    return [Table(f"{dataset}: the baselines' search.", cells, note)]

@@ -1,0 +1,52 @@
+"""Joining what several runs have measured in one folder."""
+
+import numpy as np
+import pandas as pd
+
+from fslib.bench.results import npz
+from fslib.bench.results.table import Results, copy_rows, locked
+from fslib.errors import InputError
+
+SEARCH = ["backbone", "n_shot", "method", "protocol"]  # the columns that tell one search from another
+ANY_PROTOCOL = "any"  # of a search that serves them all
+
+
+def add_trials(results: Results, dataset: str, trials: pd.DataFrame) -> None:
+    """Store what some searches tried. Earlier searches of other methods, setups, shots and protocols stay."""
+    trials = _with_protocol(trials)
+    with locked(results.folder):
+        if earlier := results.arrays("search", dataset):
+            kept = trials_in(earlier)
+            trials = pd.concat([kept[~kept.set_index(SEARCH).index.isin(trials.set_index(SEARCH).index)], trials])
+        results.add_arrays("search", dataset, **{str(name): trials[name].fillna("").tolist() for name in trials})
+
+
+def _with_protocol(trials: pd.DataFrame) -> pd.DataFrame:
+    return trials if "protocol" in trials else trials.assign(protocol=ANY_PROTOCOL)
+
+
+def trials_in(arrays: dict[str, np.ndarray]) -> pd.DataFrame:
+    """Stored searches, with a line for each candidate."""
+    return _with_protocol(pd.DataFrame({name: values for name, values in arrays.items() if values.ndim}))
+
+
+def copy_arrays(source: Results, target: Results) -> None:
+    """The arrays behind pictures replace the target's own of that name. Searches are joined."""
+    for path in sorted(source.folder.glob("arrays/*.npz")):
+        name, _, dataset = path.stem.partition("-")
+        arrays = source.arrays(name, dataset) or {}
+        if name == "search":
+            add_trials(target, dataset, trials_in(arrays))
+        else:
+            npz.write(target.folder / "arrays" / path.name, arrays)
+
+
+def merge(sources: list[Results], target: Results) -> None:
+    """Add the rows of some folders to another. Of two with the same identity and seed, the later folder's stays."""
+    for source in sources:
+        if source.table.empty:
+            raise InputError(f"{source.folder} holds no results.csv with rows.")
+    for source in sources:
+        if source.folder.resolve() != target.folder.resolve():
+            copy_rows(source.table, source, target)
+            copy_arrays(source, target)

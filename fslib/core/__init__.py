@@ -1,1 +1,0 @@
-"""What both papers share: settings, the store, the training loop and the hardware."""

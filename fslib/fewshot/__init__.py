@@ -1,1 +1,0 @@
-"""The first paper: from settings to episodes, features, a trained head and its scores."""
