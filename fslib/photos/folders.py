@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from fslib.errors import listed, notice
 from fslib.photos.classifier import UNKNOWN, Classifier, check_suggestions
 from fslib.photos.classifier_file import Saved
 from fslib.photos.examples import MAX_EXAMPLES, Examples, check_count
-from fslib.photos.inputs import Inputs, Support, find
+from fslib.photos.inputs import Inputs, Support
 
 COLUMNS = ["path", "label", "probability"]
 
@@ -128,20 +127,3 @@ def quality(classifier: Classifier) -> str:
     right = len(table) - len(wrong)
     accuracy = f"Leave-one-out accuracy: {right / len(table):.0%} ({right} of {len(table)} examples)."
     return accuracy + (f" Confused: {confused}." if pairs else "")
-
-
-def classify_folder(
-    classifier: Classifier,
-    support: str | Path | Sequence[str | Path] | None,
-    query: str | Path,
-    details: bool = False,
-    *,
-    classes: str | Sequence[str] = (),
-) -> pd.DataFrame:
-    """Label the images in and below `query`: path, label, probability, and with `details` more.
-
-    `support` is a folder of examples, a table, a saved classifier or a list of these. `classes` are as in `fit`.
-    """
-    supports = [support] if isinstance(support, str | os.PathLike) else support or []
-    table = label(classifier, find(supports, query, classes), details)
-    return table.drop(columns="given") if details else table[COLUMNS]

@@ -11,7 +11,7 @@ import pytest
 
 from fslib import Classifier, InputError
 from fslib.bench import cli
-from fslib.photos import classify_folder, folders, graph
+from fslib.photos import folders, graph
 
 NAMES = ["fox", "owl", "pig"]
 pytestmark = pytest.mark.filterwarnings("ignore:No known word", "ignore:.*own guesses")
@@ -145,7 +145,7 @@ def test_suggestions_cover_the_classes_that_have_no_example(capsys):
     assert cli.main(["predict", "--support", "first.csv", "--query", "photos"]) == 1
     assert "No image has a label in first.csv" in capsys.readouterr().err
     table.assign(label=table["path"].str.split("/").str[1]).to_csv("first.csv", index=False)
-    assert list(classify_folder(Classifier(), "first.csv", "photos")["label"]) == list(np.repeat(NAMES, 5))
+    assert list(run(supports=["first.csv"])["label"]) == list(np.repeat(NAMES, 5))
 
     photos = sorted(Path("photos").glob("*/*"))
     classifier = Classifier().fit([photos[0], photos[5]], NAMES[:2])

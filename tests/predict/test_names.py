@@ -11,7 +11,7 @@ from PIL import Image
 from fslib import Classifier, InputError
 from fslib.bench import cli
 from fslib.models.head import unit
-from fslib.photos import folders, graph, hub_model, naming
+from fslib.photos import graph, hub_model, naming
 
 NAMES = ["fox", "owl", "pig"]
 pytestmark = pytest.mark.filterwarnings("ignore:The examples do not bear out")
@@ -122,7 +122,7 @@ def test_some_classes_have_examples_and_others_names(knowing, photos):
     classifier = Classifier("siglip", unknown=True).fit(classes=NAMES[:2]).add(classes=NAMES[2:])
     classifier.save("names.fslib")
     assert Classifier.load("names.fslib").details(photos).equals(classifier.details(photos))
-    assert list(folders.classify_folder(Classifier("siglip"), "names.fslib", "photos")["label"][::4]) == NAMES
+    assert run("--support", "names.fslib") == NAMES
 
 
 def test_the_user_is_told_of_names_that_mislead(knowing, photos, recwarn):

@@ -11,6 +11,7 @@ from torchvision.datasets import ImageFolder
 import fslib
 from fslib import Classifier, InputError
 from fslib.bench import cli
+from fslib.notebook import find_photos, label_photos
 
 
 @pytest.fixture(scope="module")
@@ -52,13 +53,13 @@ def test_the_shipped_model_knows_real_drawings(shipped):
 
 def test_order_and_file_names_change_nothing(shipped, folders, tmp_path):
     support, query = folders
-    first = photos.classify_folder(shipped, support, query)  # 60 queries, so two graphs
+    first = label_photos(shipped, find_photos([support], query))  # 60 queries, so two graphs
     (tmp_path / "renamed").mkdir()
     order = np.random.default_rng(0).permutation(60)
     for number, row in enumerate(order):
         shutil.copy(first["path"][row], tmp_path / "renamed" / f"{number:02}.png")
-    second = photos.classify_folder(shipped, support, tmp_path / "renamed")
-    assert second[["label", "probability"]].to_numpy().tolist() == first.iloc[order, 1:].to_numpy().tolist()
+    second = label_photos(shipped, find_photos([support], tmp_path / "renamed"))
+    assert second.iloc[:, 1:].to_numpy().tolist() == first.iloc[order, 1:].to_numpy().tolist()
 
 
 def test_inductive_turns_off_the_other_queries(folders):
@@ -127,7 +128,7 @@ def test_bad_input_is_explained(shipped, folders, tmp_path, monkeypatch):
         "Did you mean 'dinov2-small'": lambda: Classifier("dinov2"),
         r"pip install \"\.\[pretrained\]\"": lambda: Classifier("dinov2-small"),
         "is no fslib model": lambda: Classifier(support / "fox" / "0.png"),
-        "empty holds no images": lambda: photos.classify_folder(shipped, support, tmp_path / "empty"),
+        "empty holds no images": lambda: find_photos([support], tmp_path / "empty"),
         "owl/3.png": lambda: shipped.predict(sorted(query.glob("owl/*"))),
         "An image has one class": lambda: shipped.fit([image] * 2, [["fox", "owl"], ["owl"]]),
         "none of owl. The model siglip": lambda: shipped.fit([image], ["fox"], classes=["owl"]),

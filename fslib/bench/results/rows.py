@@ -38,17 +38,22 @@ class Score:
     row: dict[str, Any]
     scores: np.ndarray
     _predict: Callable[[], pd.DataFrame] | None = None
+    code: str = ""  # a digest of the code behind the scores. It is not stored in the row
 
     @classmethod
     def of(
-        cls, description: dict[str, Any], scores: np.ndarray, _predict: Callable[[], pd.DataFrame] | None = None
+        cls,
+        description: dict[str, Any],
+        scores: np.ndarray,
+        _predict: Callable[[], pd.DataFrame] | None = None,
+        code: str = "",
     ) -> "Score":
         """What has no column of its own goes into `settings`."""
         row = {name: value for name, value in description.items() if name in COLUMNS}
         row["settings"] = {name: value for name, value in description.items() if name not in COLUMNS}
         interval = ci95(scores, RIGHT_OR_WRONG if "n_labels" in row else ())
         row |= {"episodes": len(scores), "accuracy": float(scores.mean()), "ci95": interval}
-        return cls(row, scores, _predict)
+        return cls(row, scores, _predict, code)
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
