@@ -7,6 +7,7 @@ import pytest
 
 from fslib import InputError, load, prepare
 from fslib.bench.datasets.classes import benchmarks
+from fslib.bench.datasets.images import decode
 
 
 def splits(data):
@@ -18,6 +19,15 @@ def test_class_folders_are_split_by_class(tmp_path, write_classes):
     assert (data.name, data.images.shape, data.layout) == ("my-pets", (128, 16, 16, 3), "class folders")
     assert {split: len(ids) for split, ids in splits(data).items()} == {"train": 6, "val": 5, "test": 5}
     assert np.array_equal(load("my-pets").images, data.images)
+
+
+def test_each_row_knows_its_file(tmp_path, write_classes):
+    folder = write_classes(tmp_path / "set" / "train", ["bär", "cat"], count=2).parent
+    data = prepare(folder, size=16)
+    assert data.files == ["train/bär/0.png", "train/bär/1.png", "train/cat/0.png", "train/cat/1.png"]
+    assert np.array_equal(data.images, [decode(folder / file, 16) for file in data.files])
+    np.savez(data.folder / "labels.npz", labels=data.labels, parts=data.parts)  # as older releases wrote it
+    assert load("set").files is None and load("set").digest == data.digest
 
 
 def test_stray_files_change_nothing(tmp_path, write_classes):

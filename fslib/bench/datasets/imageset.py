@@ -1,6 +1,7 @@
 """A prepared set on disk: a memory map of images, their labels and a class table, in one folder."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -40,6 +41,12 @@ class ImageSet:
     labels: np.ndarray
     parts: np.ndarray  # (N,) the part of the source that each image lay in: 0 train, 1 val, 2 test
     origin: dict[str, Any] = field(default_factory=dict)  # the source's path, unlabelled files, notes and warnings
+    packed_files: bytes = field(default=b"", repr=False)  # `files`, with a NUL between them
+
+    @cached_property
+    def files(self) -> list[str] | None:
+        """Each row's file, relative to the source's folder. None for arrays, features and sets of older releases."""
+        return self.packed_files.decode(errors="surrogateescape").split("\0") if self.packed_files else None
 
     @property
     def is_features(self) -> bool:
@@ -95,7 +102,10 @@ def write(source: Source, name: str, size: int, origin: dict[str, Any], folder: 
         raise InputError(f"The source of {name} has {len(labels)} labels but {len(hashes)} images.")
     _warn_of_copies(source, np.array(hashes), labels * len(SPLITS) + parts)
 
-    np.savez(folder / "labels.npz", labels=labels, parts=parts)
+    root = os.path.join(origin.get("path", ""), "")  # noqa: PTH118 (a Path drops the last separator)
+    files = "\0".join(file.removeprefix(root) for file in source.files).replace(os.sep, "/")
+    packed = np.frombuffer(files.encode(errors="surrogateescape"), np.uint8)
+    np.savez(folder / "labels.npz", labels=labels, parts=parts, files=packed)
     told = {"notes": source.account(), "split_notes": source.split_notes, "warnings": source.warnings}
     record = {
         "format": IMAGES_FORMAT if source.features is None else FEATURES_FORMAT,
@@ -144,6 +154,7 @@ def read(folder: Path) -> ImageSet:
     with _whole(folder / "labels.npz") as path, path.open("rb") as file:
         content = np.load(file)
         labels, parts = content["labels"], content["parts"]
+        files = content["files"].tobytes() if "files" in content else b""
         if len(parts) != len(labels) or labels.max() != len(table) - 1:
             raise ValueError("it belongs to another set")
     with _whole(folder / "images.npy") as path:
@@ -152,7 +163,7 @@ def read(folder: Path) -> ImageSet:
         found = store.remembered(path, start.hexdigest(), lambda: _completed(start, pixels))
         if found != digest or len(pixels) != len(labels) or pixels.dtype.str not in ("|u1", "<f4"):
             raise ValueError("it has changed")
-    return ImageSet(name, folder, layout, digest, table, pixels, labels, parts, record.get("origin", {}))
+    return ImageSet(name, folder, layout, digest, table, pixels, labels, parts, record.get("origin", {}), files)
 
 
 @contextmanager
