@@ -32,7 +32,9 @@ def classifier_for(
     return classifier
 
 
-def label(classifier: Classifier, inputs: Inputs, details: bool = False, with_examples: bool = False) -> pd.DataFrame:
+def label_photos(
+    classifier: Classifier, inputs: Inputs, details: bool = False, with_examples: bool = False
+) -> pd.DataFrame:
     """Fit, and give each photo's `path` with the columns of `Classifier.details`, the last three only with `details`.
 
     The column `given` says whose label is the user's own. `with_examples` adds the examples from other folders.
@@ -55,7 +57,7 @@ def label(classifier: Classifier, inputs: Inputs, details: bool = False, with_ex
     return table.assign(given=own.notna() | pd.Index(photos.pixels).isin(examples.number_by_pixels))
 
 
-def suggest(classifier: Classifier, inputs: Inputs, count: int) -> pd.DataFrame:
+def suggest_photos(classifier: Classifier, inputs: Inputs, count: int) -> pd.DataFrame:
     """The `path` of each photo to label first, with an empty `label`."""
     check_suggestions(count)
     classifier._examples, given = _examples(classifier, inputs)

@@ -54,7 +54,7 @@ class LookupByPath(Lookup):
         return super().find(cell, others, part, table)
 
 
-def find(
+def find_photos(
     supports: Sequence[str | Path], query: str | Path, classes: str | Sequence[str] = (), hints: Hints = NO_HINTS
 ) -> Inputs:
     """Read the inputs, and give an account of them. `classes` is a list, names between commas, or a file."""

@@ -40,7 +40,7 @@ def corrections_name(supports: Sequence[str | Path]) -> str:
 def write_review(
     table: pd.DataFrame, inputs: Inputs, classes: Sequence[object], path: Path, command: Sequence[str] = ()
 ) -> None:
-    """Write a review page of what `folders.label` or `folders.suggest` gave.
+    """Write a review page of what `label_photos` or `suggest_photos` gave.
 
     `command` is the one that labels the photos, to which the page adds its CSV. Without it, it speaks of notebook 08.
     """

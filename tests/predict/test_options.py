@@ -16,7 +16,8 @@ from PIL import Image
 
 from fslib import Classifier, InputError
 from fslib.bench import cli
-from fslib.photos import graph, models, write_predictions
+from fslib.notebook import write_predictions
+from fslib.photos import graph, models
 
 NAMES = ["fox", "owl", "pig"]
 

@@ -69,7 +69,7 @@ def _start(arguments: argparse.Namespace) -> tuple["Classifier", "Inputs"]:
         raise InputError("--out and --review name the same file.")
     stated = arguments.labels, arguments.label_column, arguments.path_column
     hints = Hints(*stated, output=arguments.out and arguments.out.resolve())
-    found = inputs.find(arguments.support, arguments.query, arguments.classes or (), hints)
+    found = inputs.find_photos(arguments.support, arguments.query, arguments.classes or (), hints)
     classifier = folders.classifier_for(
         found, arguments.model, arguments.inductive, arguments.device, arguments.unknown
     )
@@ -101,7 +101,7 @@ def predict(arguments: argparse.Namespace) -> None:
     if arguments.copy_to:
         outputs.check_folder(arguments.copy_to, places)
     classifier, inputs = _start(arguments)
-    table = folders.label(classifier, inputs, arguments.details, arguments.with_examples)
+    table = folders.label_photos(classifier, inputs, arguments.details, arguments.with_examples)
     try:
         columns = table.columns.drop("given") if arguments.details else folders.COLUMNS
         outputs.write_predictions(table[columns], arguments.out)
@@ -119,7 +119,7 @@ def suggest(arguments: argparse.Namespace) -> None:
 
     check_suggestions(arguments.count)
     classifier, inputs = _start(arguments)
-    table = folders.suggest(classifier, inputs, arguments.count)
+    table = folders.suggest_photos(classifier, inputs, arguments.count)
     outputs.write_predictions(table, arguments.out)
     if arguments.review:
         command = _next_command(vars(arguments) | {"out": "labels.csv"})

@@ -27,12 +27,6 @@ from fslib.bench.results.table import locked
 from fslib.bench.settings import Settings
 from fslib.bench.shipped import SHIPPED
 from fslib.episodes import EVALUATION_SEED, Episodes
-from fslib.photos import write_predictions
-from fslib.photos.folders import classifier_for, quality
-from fslib.photos.folders import label as label_photos
-from fslib.photos.folders import suggest as suggest_photos
-from fslib.photos.inputs import find as find_photos
-from fslib.photos.review import write_review
 
 __all__ = [
     "Graph",
@@ -40,28 +34,21 @@ __all__ = [
     "bars",
     "check",
     "check_splits",
-    "classifier_for",
     "curves",
     "decode",
     "evaluated_episode",
-    "find_photos",
     "fitting_shots",
     "flow_charts",
     "graphs",
     "heat_map",
     "image_grid",
     "keep",
-    "label_photos",
     "load_data",
     "measured",
-    "quality",
     "reading",
-    "suggest_photos",
     "tuned",
     "version",
     "word_vectors",
-    "write_predictions",
-    "write_review",
     "written",
 ]
 
