@@ -111,6 +111,30 @@ def _upgraded_semi(found: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in found.items() if name not in unused}
 
 
+def class_count(dataset: str, split: str) -> int:
+    """A row without `n_classes` tells them only by a benchmark's name. 0 for any other set."""
+    from fslib.bench.datasets.classes import benchmarks
+
+    classes = benchmarks()
+    return int(((classes["dataset"] == dataset) & (classes["split"] == split)).sum())
+
+
+def archived_scores(folder: Path) -> dict[str, Any]:
+    """The scores of format 1, by name. One scores.npz held those of a whole folder of results."""
+    from fslib.bench.results import npz
+    from fslib.errors import notice
+
+    path = folder / "scores.npz"
+    if (scores := npz.read(path)) is None and path.exists():
+        notice(f"{path} is damaged. Restore it, or measure its rows again.")
+    return scores or {}
+
+
+def upgraded_trials(trials: dict[str, Any]) -> dict[str, Any]:
+    """A search without a protocol served them all."""
+    return trials | {"protocol": trials.get("protocol", "any")}
+
+
 # ---- saved models
 
 # What a head that was saved without one of these options did.

@@ -1,6 +1,5 @@
 """What can be made again is, with one line. What can't is named."""
 
-import shutil
 
 import pytest
 
@@ -37,20 +36,15 @@ def test_a_damaged_checkpoint_starts_again(tiny, home, capsys, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", DAMAGE)
-def test_a_run_s_scores_are_rebuilt_from_the_store_or_by_measuring(tiny, home, capsys, kind):
+def test_a_run_s_scores_are_named_and_mended_by_measuring(tiny, kind):
     results = fslib.Results(tiny.out)
     rows = results.add("comparison", fslib.measure(tiny))
     before = results.estimate(rows)
     (path,) = results.folder.glob("scores/*.npz")
     DAMAGE[kind](path)
-    assert fslib.Results(tiny.out).estimate(rows) == before and "rebuilt from the store" in capsys.readouterr().err
-
-    DAMAGE[kind](path)
-    shutil.rmtree(home / "scores")
     results = fslib.Results(tiny.out)
     with pytest.raises(InputError, match=f"{path.name} is damaged or missing"):
         results.estimate(rows)
-    assert len(list(results.folder.glob("scores/*.damaged"))) == (0 if kind == "missing" else 2)
     results.add("comparison", fslib.measure(tiny.but(method="prototype")))
     assert len(results.table) == 2 and list(results.select("comparison", "animals")["method"]) == ["prototype"]
     assert results.estimate(results.add("comparison", fslib.measure(tiny))) == before

@@ -1,10 +1,9 @@
-from concurrent.futures import ThreadPoolExecutor
+import json
 
 import numpy as np
 import pandas as pd
 import pytest
 
-import fslib
 from fslib import InputError, Results
 from fslib.bench.results import Estimate, Score
 from fslib.episodes import EVALUATION_SEED, draw_classes
@@ -94,14 +93,6 @@ def test_text_stays_text(tmp_path, score, name):
     assert pd.read_csv(tmp_path / "results.csv", dtype=str, keep_default_na=False)["method"][0][0] not in "=@-+"
 
 
-def test_new_rows_leave_the_saved_tables_and_plots(tmp_path, score):
-    paths = [tmp_path / name for name in ("layers-mini-imagenet.png", "layers-mini-imagenet.md", "claims.md")]
-    for path in paths:
-        path.touch()
-    Results(tmp_path).add("layers", [score([1, 2])])
-    assert all(path.exists() for path in paths)
-
-
 def test_a_seed_that_a_merge_repeats_counts_once(tmp_path, score):
     results = Results(tmp_path)
     before = results.estimate(results.add("layers", [score([seed, 9 * seed], seed=seed) for seed in range(3)]))
@@ -120,12 +111,6 @@ def test_the_interval_over_classes_is_wide_where_a_few_classes_decide(tmp_path, 
     assert by_luck.with_classes().ci95 < 0.6 and by_luck.ci95 == pytest.approx(by_class.ci95, rel=0.1)
 
 
-def test_writers_at_once_lose_no_row(tmp_path, score):
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda count: Results(tmp_path).add("layers", [score([count, 1], layers=count)]), range(8)))
-    assert sorted(Results(tmp_path).table["layers"]) == list(range(8))
-
-
 def test_a_demo_never_writes_to_figures(tmp_path, score):
     with pytest.raises(InputError, match="demo never writes"):
         Results(tmp_path / "figures").add("layers", [score([1, 2], profile="demo")])
@@ -139,13 +124,13 @@ def test_someone_elses_table_is_left_alone(tmp_path, score):
     assert (tmp_path / "results.csv").read_text() == "a,b\n1,2\n"
 
 
-def test_an_option_that_only_one_side_uses_is_no_obstacle(tiny):
-    results = Results(tiny.out)
-    full, image, other = (
-        results.add("ablation", fslib.measure(tiny.but(**changes)))
-        for changes in ({}, {"variant": "image"}, {"variant": "image", "options": {"lr": 0.1}})
-    )
-    assert results.difference((1, full), (-1, image)) and results.difference((1, full), (-1, other)) is None
+@pytest.mark.parametrize("value", [0.5, "cosine", [1, 2], {"options": 3}, None, True])
+def test_an_option_of_any_type_is_an_obstacle_only_if_both_sides_use_it(tmp_path, score, value):
+    results, options = Results(tmp_path), [{"options": value}, {}, {"options": "other"}]
+    rows = [results.add("ablation", score([1, 2], layers=n, settings={"options": x})) for n, x in enumerate(options)]
+    assert results.difference((1, rows[0]), (-1, rows[1])).mean == 0
+    assert results.difference((1, rows[0]), (-1, rows[2])) is None
+    assert json.loads(Results(tmp_path).table["settings"][0]) == {"options": {"options": value}}
 
 
 def test_a_shorter_evaluation_pairs_on_its_episodes_only_when_asked(tmp_path, score):

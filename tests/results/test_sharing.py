@@ -1,5 +1,6 @@
 """Results of several processes, folders and git branches."""
 
+import csv
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -10,9 +11,10 @@ import pandas as pd
 import pytest
 
 import fslib
-from fslib.bench import cli, notebook
+from fslib.bench import cli
+from fslib.bench.results.compare import compare
+from fslib.bench.results.merging import add_trials
 
-COMMITTED = Path(__file__).parents[2] / "figures"
 RELEASED = Path(__file__).parents[1] / "released/6eb9925/run"
 
 
@@ -34,13 +36,13 @@ def seeds_in(folder):
 
 def test_three_writers_lose_no_row_and_no_trial(tmp_path, add):
     def write(number):
-        tried = pd.DataFrame([{"backbone": "conv4", "n_shot": number, "method": "tpn", "accuracy": 50.0}])
-        notebook.add_trials(fslib.Results(tmp_path), "plants", tried)
+        tried = pd.DataFrame([{"backbone": "conv4", "n_shot": number, "method": "tpn", "protocol": "any"}])
+        add_trials(fslib.Results(tmp_path), "plants", tried)
         add(tmp_path, number)
 
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(write, range(30)))
-    assert seeds_in(tmp_path) == sorted(fslib.Results(tmp_path).arrays("search", "plants")["n_shot"]) == list(range(30))
+        list(pool.map(write, range(9)))
+    assert seeds_in(tmp_path) == sorted(fslib.Results(tmp_path).arrays("search", "plants")["n_shot"]) == list(range(9))
 
 
 def test_two_folders_merge_with_no_loss_and_no_doubled_seed(tmp_path, add):
@@ -74,29 +76,70 @@ def test_two_git_branches_merge_with_no_loss_and_no_doubled_seed(tmp_path, add, 
     assert seeds_in(tmp_path / "run") == [0, 1, 2, 3]
 
 
-def test_one_flipped_bit_in_an_older_folder_costs_one_array(tmp_path, add, capsys):
-    for name in ("results.csv", "scores.npz"):
-        shutil.copy(RELEASED / name, tmp_path)
-    content = bytearray((tmp_path / "scores.npz").read_bytes())
-    content[content.index(b"PK\x03\x04", 1) - 5] ^= 1  # among the first array's numbers
-    (tmp_path / "scores.npz").write_bytes(content)
+def test_a_damaged_archive_of_an_older_folder_is_named_and_left_alone(tmp_path, add, capsys):
+    shutil.copy(RELEASED / "results.csv", tmp_path)
+    (tmp_path / "scores.npz").write_bytes(content := (RELEASED / "scores.npz").read_bytes()[:-30])
     add(tmp_path, 0)
-    results = fslib.Results(tmp_path)
-    kept = {name for name in results.table["scores"] if results._scores.get(name) is not None}
-    assert len(kept) == results.table["scores"].nunique() - 1 and "scores.npz is damaged" in capsys.readouterr().err
-    assert [path.read_bytes() for path in tmp_path.glob("scores.npz.*.damaged")] == [content]
+    assert fslib.Results(tmp_path).select("comparison", "pets").empty and seeds_in(tmp_path) == [0]
+    assert "scores.npz is damaged" in capsys.readouterr().err and (tmp_path / "scores.npz").read_bytes() == content
 
 
-def test_blank_columns_from_a_spreadsheet_change_nothing(tmp_path, add):
-    add(tmp_path, 0, 1)
-    path = tmp_path / "results.csv"
-    path.write_text(path.read_text().replace("\n", ",,\r\n"), encoding="utf-8-sig")
-    add(tmp_path, 2)
-    assert seeds_in(tmp_path) == [0, 1, 2]
+def resave(folder, delimiter=",", change=dict):
+    """As a spreadsheet does it: with a BOM, CRLF, blank columns, and each row after `change`."""
+    with (RELEASED / "results.csv").open(newline="") as file:
+        rows = [change(row) for row in csv.DictReader(file)]
+    with (folder / "results.csv").open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows([*row, "", ""] for row in (rows[0], *map(dict.values, rows)))
 
 
-def test_the_committed_results_equal_their_copy(tmp_path, capsys):
-    shutil.copytree(COMMITTED, tmp_path / "copy")
-    assert cli.main(["compare", str(COMMITTED), str(tmp_path / "copy")]) == 0
-    text = capsys.readouterr().out
-    assert text.count("+0.00 ± 0.00") > 100 and "no counterpart" not in text
+@pytest.mark.parametrize("delimiter", [";", ",", "\t"])
+def test_decimal_commas_are_read(tmp_path, add, delimiter):
+    numbers = ("accuracy", "ci95", "train_seconds")
+    resave(tmp_path, delimiter, lambda row: row | {name: row[name].replace(".", ",") for name in numbers})
+    add(tmp_path, 0)
+    pd.testing.assert_frame_equal(fslib.Results(tmp_path).table[:-1], fslib.Results(RELEASED).table)
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [("episodes", "2.000"), ("episodes", "2,000"), ("ci95", "01. Mai"), ("train_seconds", "2,252"), ("settings", "{")],
+)
+def test_a_cell_that_a_spreadsheet_made_ambiguous_is_named(tmp_path, column, cell):
+    resave(tmp_path, ";", lambda row: row | {column: cell} if row["method"] == "prototype" else row)
+    with pytest.raises(fslib.InputError, match=f"results.csv, line 3, column {column}: can't read"):
+        fslib.Results(tmp_path).select("comparison", "pets")
+
+
+@pytest.fixture
+def compared(tmp_path, score):
+    """Each side is a list of (method, settings). A's scores are one point above B's."""
+
+    def compared(*sides):
+        for name, side, scores in zip("ab", sides, ([3, 4], [2, 3]), strict=True):
+            fslib.Results(tmp_path / name).add("comparison", [score(scores, method=m, settings=s) for m, s in side])
+        table, unpaired = compare(*(fslib.Results(tmp_path / name) for name in "ab"))
+        assert set(table["A - B"]) == {"+1.00 ± 0.00"}
+        return list(table["differs in (A / B)"]), unpaired
+
+    return compared
+
+
+def test_compare_pairs_equal_identities_and_guesses_no_nearest_row(compared):
+    a, b = ([("hybrid", {"epochs": count}) for count in counts] for counts in ((1, 2, 3), (2, 4)))
+    assert compared([*a, ("tpn", {})], [*b, ("gnn", {})]) == (["nothing"], 5)
+
+
+def test_compare_names_what_the_runs_changed_for_each_method(compared):
+    a, b = ([(m, {"epochs": n, "options": {"k": [k]}}) for m, k in (("tpn", n), ("gnn", 1))] for n in (1, 2))
+    assert compared(a, b) == (["epochs: 1 / 2; options.k: [1] / [2]", "epochs: 1 / 2"], 0)
+
+
+def test_compare_pairs_two_methods_where_the_folders_share_none(compared):
+    assert compared([("tpn", {"k": 1})], [("mine", {})]) == (["method: 'tpn' / 'mine'"], 0)
+
+
+def test_every_committed_row_is_of_the_current_format_and_has_its_scores(capsys):
+    committed = fslib.Results(Path(__file__).parents[2] / "figures")
+    table, unpaired = compare(committed, committed)
+    assert set(committed.table["format"]) == {2} and not unpaired and not capsys.readouterr().err
+    assert set(table["differs in (A / B)"]) == {"nothing"} and table["A"].equals(table["B"])

@@ -42,9 +42,11 @@ def compare(arguments: argparse.Namespace) -> None:
 
     table, unpaired = compare(Results(arguments.first), Results(arguments.second))
     print(f"A: {arguments.first}\nB: {arguments.second}\n\n{table.to_string(index=False)}\n")
-    print("Percent right. A - B is paired by episode, with a 95% interval over episodes and seeds.")
+    print("Accuracy in percent. A - B is paired by episode, with a 95% interval over episodes and seeds.")
     if unpaired:
-        print(f"{unpaired} evaluations have no counterpart on the same episodes in the other folder.")
+        print(
+            f"{unpaired} evaluations have no counterpart: the other folder has none with their episodes and settings."
+        )
 
 
 def merge(arguments: argparse.Namespace) -> None:

@@ -1,8 +1,8 @@
-"""Paired differences between many evaluations. It works on plain records, since pandas is slow one row at a time."""
+"""Paired differences between two folders of results, joined on the identity."""
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -12,30 +12,35 @@ import numpy as np
 import pandas as pd
 
 from fslib.bench.results import pairing
-from fslib.bench.results.estimates import GAINED_OR_LOST, RIGHT_OR_WRONG, Estimate
-from fslib.bench.results.pairing import Identity
+from fslib.bench.results.estimates import GAINED_OR_LOST, RIGHT_OR_WRONG, Estimate, paired
 from fslib.bench.results.rows import identity
-from fslib.bench.results.table import Results, paired, with_scores
+from fslib.bench.results.table import Results, with_scores
 from fslib.errors import InputError, listed
 
-# Evaluations are counterparts if they answer the same question on the same episodes.
 QUESTION = (*pairing.SAME_EPISODES, "experiment", "n_shot", "shot_range", "protocol", "n_labels")
-WEIGHTS = {"method": 10_000, "backbone": 1000}  # of a differing setting in a distance. Any other counts 1
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
+    """The rows of one identity."""
+
     results: Results
-    identity: Identity
+    identity: dict[str, Any]
     names: dict[int, str]  # of the scores, by seed
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The identity, with each option as a setting of its own."""
+        options = {f"options.{name}": value for name, value in self.identity.get("options", {}).items()}
+        return {name: value for name, value in self.identity.items() if name != "options"} | options
 
     @property
     def question(self) -> str:
-        return repr([self.identity.get(name) for name in QUESTION])
+        return _key(self, QUESTION)
 
     @cached_property
     def scores(self) -> np.ndarray:
-        return self.results._stack(self.names[seed] for seed in sorted(self.names))
+        return np.stack([self.results._read(self.names[seed]) for seed in sorted(self.names)])
 
     @property
     def accuracy(self) -> Estimate:
@@ -50,6 +55,9 @@ class Evaluation:
         return f"{Estimate.of(total, GAINED_OR_LOST if by_image else ()).with_seeds():+}"
 
 
+Sides = Sequence[list[Evaluation]]  # of the two folders
+
+
 def evaluations_of(rows: Iterable[Mapping[Any, Any]], results: Results) -> list[Evaluation]:
     found: dict[str, Evaluation] = {}
     for row in rows:
@@ -59,88 +67,54 @@ def evaluations_of(rows: Iterable[Mapping[Any, Any]], results: Results) -> list[
     return list(found.values())
 
 
-def _all_of(results: Results) -> list[Evaluation]:
-    table = with_scores(results.table, results)
-    if table.empty:
-        raise InputError(f"{results.folder} holds no results.csv with rows. `fslib run --out DIR` makes one.")
-    return evaluations_of(table.to_dict("records"), results)
+def _key(evaluation: Evaluation, names: Iterable[str]) -> str:
+    return json.dumps([evaluation.settings.get(name) for name in names], sort_keys=True)
 
 
-def _changes(first: Identity, second: Identity) -> list[str]:
-    """Each setting in which two identities differ, with both values."""
-    names = [name for name in first if second.get(name, first[name]) != first[name]]
-    if "method" in names:  # another method has other options as a matter of course
-        names = [name for name in names if name not in pairing.SUBJECTS["method"]]
-    changes = [f"{name}: {first[name]!r} / {second[name]!r}" for name in names if name != "options"]
-    return changes + (_changes(first["options"], second["options"]) if "options" in names else [])
+def _shared(sides: Sides, names: Iterable[str]) -> list[str]:
+    """The settings of which both sides have some value in common."""
+    return [name for name in names if set.intersection(*({_key(each, [name]) for each in side} for side in sides))]
 
 
-def _distances(some: Sequence[Evaluation], others: Sequence[Evaluation]) -> Iterator[np.ndarray]:
-    """For each of `some`, its distance to all `others`. A setting that only one of two has is no difference."""
-    if not some:
-        return
-    table = pd.json_normalize([each.identity for each in (*some, *others)])
-    codes = {name: pd.factorize(table[name].map(repr, na_action="ignore"))[0] for name in table}
-    codes = {name: column for name, column in codes.items() if column.max() > 0}
-    for row in range(len(some)):
-        total = np.zeros(len(others), int)
-        for name, column in codes.items():
-            if column[row] >= 0:
-                theirs = column[len(some) :]
-                total += WEIGHTS.get(name, 1) * ((theirs != column[row]) & (theirs >= 0))
-        yield total
-
-
-def _counterparts(left: list[Evaluation], right: list[Evaluation]) -> set[tuple[Evaluation, Evaluation]]:
-    """Each meets the closest evaluation of its own method. Those with none meet each other, the closest first."""
-    twins = {json.dumps(each.identity, sort_keys=True): each for each in right}
-    pairs = {(a, b) for a in left if (b := twins.get(json.dumps(a.identity, sort_keys=True)))}
-    met = {each for pair in pairs for each in pair}
-    for own, others in ((left, right), (right, left)):
-        waiting = [each for each in own if each not in met]
-        for each, distances in zip(waiting, _distances(waiting, others), strict=True):
-            if distances.min() < WEIGHTS["method"]:
-                closest = others[distances.argmin()]
-                pairs.add((each, closest) if own is left else (closest, each))
-                met |= {each, closest}
-
-    left, right = ([each for each in side if each not in met] for side in (left, right))
-    if left and right:
-        distances = np.stack(list(_distances(left, right))).astype(float)
-        for row in distances.min(1).argsort(kind="stable")[: len(right)]:
-            column = distances[row].argmin()
-            pairs.add((left[row], right[column]))
-            distances[:, column] = np.inf
-    return pairs
+def _join(sides: Sides, names: Iterable[str]) -> list[Sides]:
+    groups: dict[str, Sides] = defaultdict(lambda: ([], []))
+    for number, side in enumerate(sides):
+        for each in side:
+            groups[_key(each, names)][number].append(each)
+    return [group for group in groups.values() if all(group)]
 
 
 def _line(ours: Evaluation, theirs: Evaluation) -> dict[str, str]:
-    own = ours.identity
-    shown = [f"{name}={own[name]}" for name in ("variant", "layers", "n_shot", "n_labels") if name in own]
+    a, b = ours.settings, theirs.settings
+    shown = [f"{name}={a[name]}" for name in ("variant", "layers", "n_shot", "n_labels") if name in a]
+    changes = [f"{name}: {a[name]!r} / {b[name]!r}" for name in a if name in b and a[name] != b[name]]
     return {
-        "row": " ".join([*(own[name] for name in ("experiment", "dataset", "method", "protocol")), *shown]),
+        "row": " ".join([*(a[name] for name in ("experiment", "dataset", "method", "protocol")), *shown]),
         "A": f"{ours.scores.mean():.2f}",
         "B": f"{theirs.scores.mean():.2f}",
         "A - B": ours.minus(theirs),
         "seeds": f"{len(ours.names)} / {len(theirs.names)}",
-        "differs in (A / B)": "; ".join(_changes(own, theirs.identity)) or "nothing",
+        "differs in (A / B)": "; ".join(changes) or listed(sorted(a.keys() ^ b.keys())) or "nothing",
     }
 
 
 def compare(first: Results, second: Results) -> tuple[pd.DataFrame, int]:
-    """A line for each evaluation beside its closest counterpart, and the number of those that have none."""
-    sides = _all_of(first), _all_of(second)
-    groups: dict[str, tuple[list[Evaluation], list[Evaluation]]] = defaultdict(lambda: ([], []))
-    for number, side in enumerate(sides):
-        for each in side:
-            groups[each.question][number].append(each)
-    pairs = [pair for left, right in groups.values() if left and right for pair in _counterparts(left, right)]
-    if not pairs:
-        asked = [[group[number][0].identity for group in groups.values() if group[number]] for number in (0, 1)]
-        obstacles = [[name for name in QUESTION if a.get(name) != b.get(name)] for a, b in product(*asked)]
-        fewest = min(obstacles, key=len)
-        raise InputError(f"These runs share no episodes: their nearest rows differ in {listed(fewest)}.")
+    """A line for each pair of evaluations, and the number of those that have no counterpart.
 
-    order = {each: place for side in sides for place, each in enumerate(side)}
-    lines = [_line(*pair) for pair in sorted(pairs, key=lambda pair: (order[pair[0]], order[pair[1]]))]
-    return pd.DataFrame(lines), len(order) - len({each for pair in pairs for each in pair})
+    A pair answers one `QUESTION`. It agrees in its method and then in every other setting, except where the folders
+    have no value in common: that is what the two runs changed.
+    """
+    sides, pairs = [], list[tuple[Evaluation, ...]]()
+    for results in (first, second):
+        if (table := with_scores(results.table, results)).empty:
+            raise InputError(f"{results.folder} holds no results.csv with rows. `fslib run --out DIR` makes one.")
+        sides.append(evaluations_of(table.to_dict("records"), results))
+    for question in _join(sides, QUESTION):
+        for method in _join(question, _shared(question, ["method"])):
+            names = {name for side in method for each in side for name in each.settings}
+            pairs += [pair for twins in _join(method, _shared(method, names)) for pair in product(*twins)]
+    if not pairs:
+        apart = listed(sorted(set(QUESTION) - set(_shared(sides, QUESTION)))) or "their episodes or their settings"
+        raise InputError(f"No rows of these folders pair: they differ in {apart}.")
+    unpaired = sum(map(len, sides)) - len({each for pair in pairs for each in pair})
+    return pd.DataFrame([_line(*pair) for pair in pairs]), unpaired

@@ -9,14 +9,14 @@ from scipy.special import stdtrit
 
 from fslib.episodes import EVALUATION_SEED, draw_classes
 
-# Single images score 0 or 100, and a few of them may all agree by chance. These imagined outcomes keep the interval
+# Single images score 0 or 100, and a few of them may all agree by chance. These pseudo-counts keep the interval
 # of such a mean (Agresti and Coull 1998), or of a paired difference, from shrinking to nothing.
 RIGHT_OR_WRONG, GAINED_OR_LOST = (0, 0, 100, 100), (-100, 100)
 
 
-def ci95(values: np.ndarray, imagined: Sequence[float] = ()) -> float:
+def ci95(values: np.ndarray, pseudo_counts: Sequence[float] = ()) -> float:
     """Half the width of the 95% interval of a mean."""
-    padded = np.concatenate([values, imagined])
+    padded = np.concatenate([values, pseudo_counts])
     return float(1.96 * padded.std(ddof=1) / len(padded) ** 0.5 + abs(padded.mean() - values.mean()))
 
 
@@ -36,6 +36,24 @@ def ci95_over_classes(values: np.ndarray, n_classes: int, n_way: int) -> float:
     return float(stdtrit(n_classes - 1, 0.975) * math.sqrt((n_classes - 1) * means.var()))
 
 
+def paired(terms: Sequence[tuple[float, list[int], np.ndarray]], by_image: bool) -> np.ndarray | None:
+    """The (seeds, episodes) sum of terms, from the sign, the seeds and the scores of each.
+
+    Seeds pair by number, and a few-shot row with one seed serves all. Where rows are `by_image`, a seed draws the
+    labels, so only equal seeds compare, and there may be none.
+    """
+    seeded = [set(seeds) for _, seeds, _ in terms if len(seeds) > 1 or by_image]
+    common = set.intersection(*seeded) if seeded else set()
+    if by_image and not common:
+        return None
+    fewest = min(map(len, seeded), default=1)
+    total = np.zeros(1)
+    for sign, seeds, scores in terms:
+        is_common = [seed in common for seed in seeds]
+        total = total + sign * (scores[is_common] if common and len(seeds) > 1 else scores[:fewest])
+    return total
+
+
 @dataclass(frozen=True)
 class Estimate:
     """A `mean` over seeds and episodes, half the width of its 95% interval as `ci95`, and the means of the `seeds`."""
@@ -48,7 +66,7 @@ class Estimate:
 
     @classmethod
     def of(cls, scores: np.ndarray, imagined: Sequence[float] = (), class_ci95: float = math.inf) -> "Estimate":
-        """From (seeds, episodes)."""
+        """From (seeds, episodes). `imagined` are pseudo-counts, which keep a few equal scores from seeming certain."""
         return cls(float(scores.mean()), ci95(scores.mean(0), imagined), tuple(scores.mean(1).tolist()), class_ci95)
 
     def with_seeds(self) -> "Estimate":

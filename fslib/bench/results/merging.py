@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from fslib.bench import migrate
 from fslib.bench.results import npz
 from fslib.bench.results.table import Results, copy_rows, locked
 from fslib.errors import InputError
@@ -13,7 +14,6 @@ ANY_PROTOCOL = "any"  # of a search that serves them all
 
 def add_trials(results: Results, dataset: str, trials: pd.DataFrame) -> None:
     """Store what some searches tried. Earlier searches of other methods, setups, shots and protocols stay."""
-    trials = _with_protocol(trials)
     with locked(results.folder):
         if earlier := results.arrays("search", dataset):
             kept = trials_in(earlier)
@@ -21,13 +21,9 @@ def add_trials(results: Results, dataset: str, trials: pd.DataFrame) -> None:
         results.add_arrays("search", dataset, **{str(name): trials[name].fillna("").tolist() for name in trials})
 
 
-def _with_protocol(trials: pd.DataFrame) -> pd.DataFrame:
-    return trials if "protocol" in trials else trials.assign(protocol=ANY_PROTOCOL)
-
-
 def trials_in(arrays: dict[str, np.ndarray]) -> pd.DataFrame:
     """Stored searches, with a line for each candidate."""
-    return _with_protocol(pd.DataFrame({name: values for name, values in arrays.items() if values.ndim}))
+    return pd.DataFrame(migrate.upgraded_trials({name: values for name, values in arrays.items() if values.ndim}))
 
 
 def copy_arrays(source: Results, target: Results) -> None:

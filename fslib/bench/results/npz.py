@@ -9,6 +9,9 @@ from fslib.bench import store
 
 
 def write(path: Path, arrays: dict[str, Any]) -> None:
+    """A damaged file is set aside, and not overwritten."""
+    if path.exists() and read(path) is None:
+        store.set_aside(path)
     with store.atomic(path) as temporary, temporary.open("wb") as file:
         np.savez_compressed(file, **dict(sorted(arrays.items())))
 

@@ -12,22 +12,12 @@ _TRAINING = (
     *("crop_size", "epochs", "rotations", "batch_size", "image_size", "pretraining", "loss", "augment"),
     *("backbone_optimiser", "backbone_lr", "backbone_weight_decay"),
 )
+_ARCHITECTURE = ("backbone_revision", "weights", "frozen", "width", "stride", "views", "whitening", "tap", "stem")
 # What a comparison may vary without saying so, each with the settings that change along with it.
 SUBJECTS: dict[str, tuple[str, ...]] = {
     "method": ("method_revision", "options"),
     "method_revision": ("options",),
-    "backbone": (
-        *_TRAINING,
-        "backbone_revision",
-        "weights",
-        "frozen",
-        "width",
-        "stride",
-        "views",
-        "whitening",
-        "tap",
-        "stem",
-    ),
+    "backbone": (*_TRAINING, *_ARCHITECTURE),
     "recipe": (*_TRAINING, "train_queries", "options"),
     "words": ("semantics",),
     "backbone_optimiser": ("backbone_lr", "backbone_weight_decay"),
@@ -49,16 +39,15 @@ def differing(found: Sequence[Identity]) -> list[str]:
 
 def _differ(name: str, values: list[Any]) -> bool:
     if name == "options":  # likewise, an option that only some use is no difference
-        return bool(differing(values))
+        return any(_differ("", [each[key] for each in values if key in each]) for key in set().union(*values))
     return len({json.dumps(value, sort_keys=True) for value in values}) > 1
 
 
 def obstacles(terms: Sequence[tuple[float, Identity]], varies: Collection[str] | None) -> list[str]:
     """The settings that keep a signed sum of evaluations from being paired. By default it may vary one subject."""
     names = [name for name in differing([each for _, each in terms]) if name != "experiment"]
-    if fixed := [
-        name for name in names if name in SAME_EPISODES and not (name == "episodes" and name in (varies or ()))
-    ]:
+    free = {"episodes"} & set(varies or ())
+    if fixed := [name for name in names if name in SAME_EPISODES and name not in free]:
         return fixed
     if varies is not None:
         return [name for name in names if name not in with_followers(varies)]

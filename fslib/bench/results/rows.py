@@ -1,16 +1,18 @@
-"""A row of results: its columns, and its identity."""
+"""A row of results: its columns, its identity, and its place in results.csv."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fslib.bench import migrate
-from fslib.bench.datasets.classes import benchmarks
+from fslib.bench import migrate, store
+from fslib.bench.datasets.files import as_cell, from_cell, read_csv
 from fslib.bench.results.estimates import RIGHT_OR_WRONG, ci95
 from fslib.errors import InputError
 
@@ -28,7 +30,10 @@ WHOLE = ["image_size", "layers", "n_way", "n_shot", "n_query", "n_labels", "seed
 FRACTIONAL = {"accuracy": 3, "ci95": 3, "train_seconds": 1}  # with the decimals that are kept
 # What `settings` holds for the reader, and is no part of an identity.
 REMARKS = ("uses", "overlap", "cnn", "gcn_layers", "setup", "start_from", "n_classes", "pretraining_declared")
-FORMAT = 2  # of a row. One of format 1 has an incomplete identity
+FORMAT = 2  # of a row, and of its file of scores
+# What a cell may hold. A comma is a decimal point, unless it could separate thousands, as in 10,000 or 10.000 episodes.
+CELLS = dict.fromkeys(WHOLE, r"(-?\d+([.,]00?)?)?") | {"format": r"\d+([.,]00?)?", "scores": r"s[0-9a-f]+"}
+CELLS |= {name: rf"(-?\d+(\.\d*|,\d{{1,{decimals}}}0?)?|inf)?" for name, decimals in FRACTIONAL.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,21 +109,42 @@ def evaluations(rows: pd.DataFrame) -> list[pd.DataFrame]:
     return [group.drop_duplicates("seed", keep="last").sort_values("seed") for _, group in groups]
 
 
-def latest(rows: pd.DataFrame) -> pd.DataFrame:
-    """The seeds of the evaluation that was stored last."""
-    found = identities(rows).to_numpy()
-    return evaluations(rows[found == found[-1]])[0]
-
-
-def class_count(row: pd.Series) -> int:
-    """How many classes a few-shot row's episodes were drawn from. Older rows say so only by a benchmark's name."""
-    if count := settings_of(row).get("n_classes"):
-        return count
-    classes = benchmarks()
-    return int(((classes["dataset"] == row["dataset"]) & (classes["split"] == row["split"])).sum())
-
-
 def typed(table: pd.DataFrame) -> pd.DataFrame:
     numbers = {column: pd.to_numeric(table[column].replace("", None)) for column in (*WHOLE, *FRACTIONAL)}
     table = table.drop(columns=list(numbers)).astype(object).fillna("").assign(**numbers)[list(table.columns)]
     return table.astype(dict.fromkeys(WHOLE, "Int64") | dict.fromkeys(FRACTIONAL, "float64")).round(FRACTIONAL)
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    """results.csv, also as a spreadsheet saves it. A cell that can't be read is named by its line and column."""
+    if not path.exists():
+        return typed(pd.DataFrame(columns=[*COLUMNS, STUDY]))
+    table = read_csv(path).drop(columns="", errors="ignore").map(from_cell)
+    if missing := [column for column in COLUMNS if column not in table]:
+        raise InputError(f"{path} is no table of fslib results: it lacks {', '.join(missing)}.")
+    table = table[table["scores"] != "scores"].assign(study=table.get(STUDY, ""))  # a merge may repeat the header
+    for column in (*CELLS, "settings"):
+        for line, cell in table[column].items():
+            if not (_is_object(cell) if column == "settings" else re.fullmatch(CELLS[column], cell)):
+                raise InputError(f"{path}, line {line}, column {column}: can't read {cell[:40]!r}. Mend that row.")
+    table = typed(table.replace({column: {",": "."} for column in (*WHOLE, *FRACTIONAL)}, regex=True))
+    store.check_format(max(table["format"], default=0), path, FORMAT)
+    return table.drop_duplicates(
+        [*KEY, "seed", "episodes", "settings", "format", STUDY], keep="last", ignore_index=True
+    )
+
+
+def _is_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except ValueError:
+        return False
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    if not table[STUDY].any():
+        table = table.drop(columns=STUDY)
+    texts = table.columns.difference([*WHOLE, *FRACTIONAL])
+    cells = table.assign(**{column: table[column].fillna("").map(as_cell) for column in texts})
+    with store.atomic(path) as temporary:
+        cells.to_csv(temporary, index=False, lineterminator="\n")

@@ -1,38 +1,35 @@
-"""A folder of results: `results.csv`, each row's per-episode scores, and the arrays behind pictures."""
+"""A folder of results: `results.csv`, each row's per-episode scores, and the arrays behind pictures.
+
+A row's scores are a file named by their digest. So the name is a checksum, and git branches never disagree on a file.
+"""
 
 import json
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fslib.bench import store
-from fslib.bench.datasets.files import as_cell, from_cell, read_csv
+from fslib.bench import migrate, store
 from fslib.bench.results import npz, pairing
-from fslib.bench.results.estimates import GAINED_OR_LOST, RIGHT_OR_WRONG, Estimate, ci95_over_classes
+from fslib.bench.results.estimates import GAINED_OR_LOST, RIGHT_OR_WRONG, Estimate, ci95_over_classes, paired
 from fslib.bench.results.rows import (
     COLUMNS,
     FORMAT,
-    FRACTIONAL,
-    KEY,
     STUDY,
-    WHOLE,
     Score,
-    class_count,
     evaluations,
     identities,
     identity,
-    latest,
+    read_table,
+    settings_of,
     typed,
+    write_table,
 )
-from fslib.bench.results.scores import ScoreFiles, name_of
 from fslib.errors import InputError, notice, unknown
-
-ROW = [*KEY, "seed", "episodes", "settings", "format", STUDY]  # lines that agree in these are one row, stored twice
-GIT_ATTRIBUTES = "results.csv merge=union\n"  # git then keeps the new rows of both branches
 
 
 def file_name(name: str, dataset: str) -> str:
@@ -44,17 +41,17 @@ class Results:
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser()
-        self._scores = ScoreFiles(self.folder)
-        self._read: tuple[object, pd.DataFrame] | None = None
+        self._cached: tuple[object, pd.DataFrame] | None = None
+        self._scores: dict[str, np.ndarray] = {}
 
     @property
     def table(self) -> pd.DataFrame:
         """Every row, oldest first."""
         path = self.folder / "results.csv"
         stamp = (path.stat().st_mtime_ns, path.stat().st_ino, path.stat().st_size) if path.exists() else None
-        if self._read is None or self._read[0] != stamp:
-            self._read = stamp, _read_table(path)
-        return self._read[1].copy()
+        if self._cached is None or self._cached[0] != stamp:
+            self._cached = stamp, read_table(path)
+        return self._cached[1].copy()
 
     def add(self, experiment: str, scores: Iterable[Score]) -> pd.DataFrame:
         """Store `scores` as rows of an `experiment`, such as `comparison`, and return those rows.
@@ -64,29 +61,30 @@ class Results:
         scores = [scores] if isinstance(scores, Score) else list(scores)
         if any(score.row["profile"] == "demo" for score in scores):
             check_demo_folder(self.folder)
-        new = typed(pd.DataFrame([_as_stored(experiment, score) for score in scores], columns=COLUMNS))
-        new[STUDY] = ""
-        self._store(new, [score.scores for score in scores])
-        return new
+        rows = pd.DataFrame([score.row for score in scores], columns=[*COLUMNS, STUDY])
+        rows["settings"] = [json.dumps(score.row["settings"], sort_keys=True) for score in scores]
+        rows["scores"] = [_name_of(score.scores) for score in scores]
+        rows = typed(rows.assign(experiment=experiment, format=FORMAT, study=""))
+        self._store(rows, [score.scores for score in scores])
+        return rows
 
     def _store(self, new: pd.DataFrame, scores: Iterable[np.ndarray], outdated: Collection[int] = ()) -> None:
         """Append rows with their scores, and drop the `outdated` rows of the table."""
         with locked(self.folder):
             old = self.table.drop(index=list(outdated))
             for each in scores:  # these go first, so that no crash leaves a row without its own
-                self._scores.put(each)
-            rivals = old[old["method"].isin(new["method"]) & old["seed"].isin(new["seed"])]
-            keys = _keys(new)
+                path, content = self._path(_name_of(each)), each.astype(np.float32)
+                if not np.array_equal((npz.read(path) or {}).get("scores", ()), content):
+                    npz.write(path, {"scores": content, "format": FORMAT})
+            rivals, keys = old[old["method"].isin(new["method"]) & old["seed"].isin(new["seed"])], _keys(new)
             old = old.drop(index=rivals.index[_keys(rivals).isin(keys)])
-            _write_table(pd.concat([old, new[~keys.duplicated(keep="last")]]), self.folder / "results.csv")
-            if not (attributes := self.folder / ".gitattributes").exists():
-                attributes.write_text(GIT_ATTRIBUTES, encoding="utf-8")
+            write_table(pd.concat([old, new[~keys.duplicated(keep="last")]]), self.folder / "results.csv")
+            if not (attributes := self.folder / ".gitattributes").exists():  # git then keeps both branches' rows
+                attributes.write_text("results.csv merge=union\n", encoding="utf-8")
 
     def add_arrays(self, name: str, dataset: str, **arrays: Any) -> None:
         """Store the small arrays behind one picture."""
         path = self.folder / "arrays" / f"{file_name(name, dataset)}.npz"
-        if path.exists() and npz.read(path) is None:
-            store.set_aside(path)
         npz.write(path, arrays | {"format": store.FORMAT, "commit": store.commit()})
 
     def arrays(self, name: str, dataset: str) -> dict[str, np.ndarray] | None:
@@ -102,20 +100,28 @@ class Results:
 
     def select(self, experiment: str, dataset: str, **where: Any) -> pd.DataFrame:
         """All of an experiment's rows that have these values in their columns."""
-        rows = matching(self.table, experiment=experiment, dataset=dataset, **where)
-        return with_scores(rows, self)
+        return with_scores(matching(self.table, experiment=experiment, dataset=dataset, **where), self)
 
     def scores(self, rows: pd.DataFrame) -> np.ndarray:
         """(seeds, episodes) for the latest evaluation among some rows."""
-        return self._stack(latest(rows)["scores"])
+        return np.stack([self._read(name) for name in _latest(rows)["scores"]])
 
-    def _stack(self, names: Iterable[str]) -> np.ndarray:
-        found = []
-        for name in names:
-            if (scores := self._scores.get(name)) is None:
-                raise InputError(f"{self._scores.path(name)} is damaged or missing. Measure its row again.")
-            found.append(scores)
-        return np.stack(found).astype(np.float64)
+    def _path(self, name: str) -> Path:
+        return self.folder / "scores" / f"{name}.npz"
+
+    @cached_property
+    def _archived(self) -> dict[str, np.ndarray]:
+        return migrate.archived_scores(self.folder)
+
+    def _read(self, name: str) -> np.ndarray:
+        if name not in self._scores:
+            content = npz.read(self._path(name)) or {}
+            scores = content["scores"] if "scores" in content else self._archived.get(name)
+            if scores is None or _name_of(scores) != name:
+                raise InputError(f"{self._path(name)} is damaged or missing. Measure its row again.")
+            store.check_format(int(content.get("format", FORMAT)), self._path(name), FORMAT)
+            self._scores[name] = scores.astype(np.float64)
+        return self._scores[name]
 
     def estimate(self, rows: pd.DataFrame) -> Estimate | None:
         """The accuracy of one evaluation over its seeds. None if there are no rows.
@@ -125,7 +131,7 @@ class Results:
         if rows.empty:
             return None
         _tell_of_several(rows)
-        return _estimate(self.scores(rows), rows, RIGHT_OR_WRONG)
+        return _estimate(self.scores(rows), rows.iloc[-1], RIGHT_OR_WRONG)
 
     def difference(self, *terms: tuple[float, pd.DataFrame], varies: Collection[str] | None = None) -> Estimate | None:
         """A signed sum of evaluations, such as `(1, ours), (-1, theirs)`, paired by episode and by seed.
@@ -143,29 +149,26 @@ class Results:
         for _, rows in terms:
             _tell_of_several(rows)
         count = min(rows["episodes"].iloc[-1] for _, rows in terms)  # all meet the same first episodes
-        seeded = [(sign, list(latest(rows)["seed"]), self.scores(rows)[:, :count]) for sign, rows in terms]
-        if (total := paired(seeded, _is_by_image(terms[0][1]))) is None:
+        seeded = [(sign, list(_latest(rows)["seed"]), self.scores(rows)[:, :count]) for sign, rows in terms]
+        row = terms[0][1].iloc[-1]
+        if (total := paired(seeded, by_image=pd.notna(row["n_labels"]))) is None:
             notice("These rows are not paired, since they have no seed in common, and a seed draws the labels.")
             return None
-        return _estimate(total, terms[0][1], GAINED_OR_LOST)
+        return _estimate(total, row, GAINED_OR_LOST)
 
 
-def locked(folder: Path) -> AbstractContextManager[object]:
-    """Keep other writers out of a results folder."""
-    return store.lock(folder / "results.lock")
+def _name_of(scores: np.ndarray) -> str:
+    return f"s{store.digest(scores.astype(np.float32).tobytes())}"
 
 
 def _keys(rows: pd.DataFrame) -> pd.MultiIndex:
     return pd.MultiIndex.from_arrays([rows[STUDY], rows["seed"], identities(rows)])
 
 
-def with_scores(rows: pd.DataFrame, results: Results) -> pd.DataFrame:
-    """The rows whose scores are there, with a notice if that is not all."""
-    lost = [name for name in rows["scores"] if results._scores.get(name) is None]
-    if lost:
-        first = results._scores.path(lost[0])
-        notice(f"{len(lost)} rows are left out, since their scores are damaged or missing, such as {first}.")
-    return rows[~rows["scores"].isin(lost)]
+def _latest(rows: pd.DataFrame) -> pd.DataFrame:
+    """The seeds of the evaluation that was stored last."""
+    found = identities(rows).to_numpy()
+    return rows[found == found[-1]].drop_duplicates("seed", keep="last").sort_values("seed")
 
 
 def _tell_of_several(rows: pd.DataFrame) -> None:
@@ -173,42 +176,38 @@ def _tell_of_several(rows: pd.DataFrame) -> None:
         notice(f"These rows differ in {', '.join(names)}. Only the evaluation that was stored last is used.")
 
 
-def _estimate(scores: np.ndarray, rows: pd.DataFrame, imagined: tuple[int, ...]) -> Estimate:
-    if _is_by_image(rows):
-        return Estimate.of(scores, imagined, class_ci95=0)
-    row = rows.iloc[-1]
-    return Estimate.of(scores, class_ci95=ci95_over_classes(scores.mean(0), class_count(row), row["n_way"]))
+def _estimate(scores: np.ndarray, row: pd.Series, pseudo_counts: Sequence[float]) -> Estimate:
+    if pd.notna(row["n_labels"]):  # SCUTTLE scores single images
+        return Estimate.of(scores, pseudo_counts, class_ci95=0)
+    n_classes = settings_of(row).get("n_classes") or migrate.class_count(row["dataset"], row["split"])
+    return Estimate.of(scores, class_ci95=ci95_over_classes(scores.mean(0), n_classes, row["n_way"]))
 
 
-def paired(terms: Sequence[tuple[float, list[int], np.ndarray]], by_image: bool) -> np.ndarray | None:
-    """The (seeds, episodes) sum of terms, from the sign, the seeds and the scores of each.
-
-    Seeds pair by number, and a few-shot row with one seed serves all. Where rows are `by_image`, a seed draws the
-    labels, so only equal seeds compare, and there may be none.
-    """
-    seeded = [set(seeds) for _, seeds, _ in terms if len(seeds) > 1 or by_image]
-    common = set.intersection(*seeded) if seeded else set()
-    if by_image and not common:
-        return None
-    fewest = min(map(len, seeded), default=1)
-    total = np.zeros(1)
-    for sign, seeds, scores in terms:
-        is_common = [seed in common for seed in seeds]
-        total = total + sign * (scores[is_common] if common and len(seeds) > 1 else scores[:fewest])
-    return total
+def locked(folder: Path) -> AbstractContextManager[object]:
+    """Keep other writers out of a results folder."""
+    return store.lock(folder / "results.lock")
 
 
-def _is_by_image(rows: pd.DataFrame) -> bool:
-    return not pd.isna(rows["n_labels"].iloc[-1])
+def with_scores(rows: pd.DataFrame, results: Results) -> pd.DataFrame:
+    """The rows whose scores can be read, with a notice if that is not all."""
+    errors = {}
+    for name in rows["scores"]:
+        try:
+            results._read(name)
+        except InputError as error:
+            errors[name] = error
+    is_lost = rows["scores"].isin(errors)
+    if errors:
+        notice(f"{is_lost.sum()} rows are left out for lack of their scores. {next(iter(errors.values()))}")
+    return rows[~is_lost]
 
 
 def matching(rows: pd.DataFrame, **where: Any) -> pd.DataFrame:
-    keep = np.ones(len(rows), bool)
     for column, value in where.items():
         if column not in rows:
             raise unknown("column", column, rows.columns)
-        keep &= (rows[column] == value).fillna(False).to_numpy(bool)
-    return rows[keep]
+        rows = rows[(rows[column] == value).fillna(False).to_numpy(bool)]
+    return rows
 
 
 def check_demo_folder(folder: Path) -> None:
@@ -216,43 +215,7 @@ def check_demo_folder(folder: Path) -> None:
         raise InputError("figures/ holds the measured results, so a demo never writes there. Name another folder.")
 
 
-def _as_stored(experiment: str, score: Score) -> dict[str, Any]:
-    stored = {"settings": json.dumps(score.row["settings"], sort_keys=True), "scores": name_of(score.scores)}
-    return score.row | stored | {"experiment": experiment, "format": FORMAT}
-
-
-def _read_table(path: Path) -> pd.DataFrame:
-    if not path.exists():
-        return typed(pd.DataFrame(columns=[*COLUMNS, STUDY]))
-    table = read_csv(path)
-    table = table.loc[:, table.columns != ""]  # a spreadsheet may add blank columns
-    if missing := [column for column in COLUMNS if column not in table]:
-        raise InputError(f"{path} is no table of fslib results: it lacks {', '.join(missing)}.")
-    if STUDY not in table:
-        table[STUDY] = ""
-    table = table[table["scores"] != "scores"]  # a merge may repeat the header, and rows too
-    try:
-        table = typed(table.map(from_cell)).drop_duplicates(ROW, keep="last").reset_index(drop=True)
-        is_cut = table["format"].isna()
-        identities(table[~is_cut])
-    except (KeyError, ValueError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is damaged: a row has something else where a number or settings belong.") from error
-    if is_cut.any():
-        raise InputError(f"{path} is damaged: a row is cut short. Delete that row.")
-    store.check_format(max(table["format"], default=0), path, FORMAT)
-    return table
-
-
-def _write_table(table: pd.DataFrame, path: Path) -> None:
-    if not table[STUDY].any():
-        table = table.drop(columns=STUDY)
-    texts = table.columns.difference([*WHOLE, *FRACTIONAL])
-    cells = table.assign(**{column: table[column].fillna("").map(as_cell) for column in texts})
-    with store.atomic(path) as temporary:
-        cells.to_csv(temporary, index=False, lineterminator="\n")
-
-
 def copy_rows(rows: pd.DataFrame, source: Results, target: Results, outdated: Collection[int] = ()) -> None:
     """Store rows of one folder in another, with their scores, in place of the `outdated` rows of its table."""
     rows = with_scores(rows, source)
-    target._store(rows, [source._stack([name])[0] for name in rows["scores"]], outdated)
+    target._store(rows, map(source._read, rows["scores"]), outdated)
