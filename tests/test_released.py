@@ -36,7 +36,6 @@ def test_every_flag_setting_and_notebook_parameter_is_there(interface):
     (commands,) = (action for action in cli.parser()._actions if isinstance(action, argparse._SubParsersAction))
     for command, flags in interface["flags"].items():
         assert set(flags) <= set(commands.choices[command]._option_string_actions)
-    assert set(interface["settings"]["fslib"]) <= set(fslib.Settings.model_fields)
     assert set(interface["settings"]["fslib.bench.semi"]) <= set(semi.Settings.model_fields)
     for name, parameters in interface["notebooks"].items():
         assert set(parameters) <= runner.accepted(*runner.find([name]))

@@ -1,10 +1,10 @@
-"""How a setting is declared, and how a profile gives settings their defaults."""
+"""How a setting is declared, how a profile gives it a default, and the notices about settings."""
 
 import re
 import uuid
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
@@ -13,26 +13,22 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from fslib.errors import InputError, notice, unknown
 
 
-@dataclass(frozen=True)
-class Affects:
-    """The first stage whose outcome a setting can change. An optional setting counts only where it is used."""
-
-    stage: str | None
-    optional: bool
+def setting(default: Any, meaning: str, stage: str | None = None, optional: bool = False, **limits: Any) -> Any:
+    """Declare a setting, with the first `stage` that it can change. An `optional` one counts only where it is used."""
+    return Field(default, description=meaning, json_schema_extra={"stage": stage, "optional": optional}, **limits)
 
 
-def setting(default: Any, meaning: str, stage: str | None, optional: bool = False, **limits: Any) -> Any:
-    """Declare a setting. Identities, notebooks, the command line and the reference all take it from here."""
-    field = Field(default, description=meaning, **limits)
-    field.metadata.append(Affects(stage, optional))
-    return field
+def unknown_name(kind: str, name: str, known: Collection[str]) -> InputError:
+    nearest = " or ".join(map(repr, get_close_matches(name.lower(), known, cutoff=0.5)))
+    hint = f" Did you mean {nearest}?" if nearest else ""
+    return InputError(f"Unknown {kind} {name!r}.{hint} All are listed under Settings in docs/reference.md.")
 
 
 def _as_list(value: object) -> object:
     """`-p shots 1,5` and `-p shots 5` both mean a list."""
     if isinstance(value, str):
         return [item.strip(" '\"") for item in value.strip("[]() ").split(",") if item.strip()]
-    return [value] if isinstance(value, int | Path) else list(value) if isinstance(value, range) else value
+    return [value] if isinstance(value, int | Path) else value
 
 
 def _device(name: str) -> str:
@@ -43,69 +39,75 @@ def _device(name: str) -> str:
 
 Listed = BeforeValidator(_as_list)
 Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path | int) else value)]
-Device = Annotated[str, AfterValidator(_device)]
 
 
-class Common(BaseModel):
-    """The settings of both papers' experiments."""
-
+class Validated(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    profile: str = setting("paper", "the set of defaults: demo, laptop, gpu or paper", None)
-    out: Text = setting("runs/paper", "the folder for results", None, min_length=1)
-    device: Device = setting("auto", "auto takes CUDA, then MPS, then the CPU", None)
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            faults = {f["loc"][0]: f"{f['input']!r}: {f['msg'].replace('Value error, ', '')}" for f in error.errors()}
+            raise InputError(" ".join(f"{name}={fault.rstrip('.')}." for name, fault in faults.items())) from None
+
+
+@dataclass
+class Notices:
+    """What the experiments of one notebook, or the seeds of one experiment, have in common."""
+
+    in_notebook: bool = False
+    told: set[str] = field(default_factory=set)
+    used: set[str] = field(default_factory=set)
+    unused: set[str] = field(default_factory=set)
+
+
+class Common(Validated):
+    """The settings of both papers' experiments."""
+
+    profile: str = setting("paper", "the set of defaults: demo, laptop, gpu or paper")
+    out: Text = setting("runs/paper", "the folder for results", min_length=1)
+    device: Annotated[str, AfterValidator(_device)] = setting("auto", "auto takes CUDA, then MPS, then the CPU")
     precision: Literal["auto", "float32"] = setting("auto", "auto uses bf16 where the hardware has it", "network")
-    retrain: bool = setting(False, "train again what the store holds", None)
+    retrain: bool = setting(False, "train again what the store holds")
     split: Literal["val", "test"] = setting("test", "test, or val while you explore", "scores")
     seed: int = setting(0, "the first seed", "head", ge=0, lt=2**32)
-    seeds: int = setting(3, "how many seeds", None, ge=1)
-    labels: Text | None = setting(None, "the one label table of a folder to read; the word none ignores all", None)
-    label_column: Text | None = setting(None, "that table's column of classes", None)
-    path_column: Text | None = setting(None, "that table's column of images", None)
-    skip_unreadable: bool = setting(False, "leave out a folder's damaged images, and name them", None)
+    seeds: int = setting(3, "how many seeds", ge=1)
+    labels: Text | None = setting(None, "the one label table of a folder to read; the word none ignores all")
+    label_column: Text | None = setting(None, "that table's column of classes")
+    path_column: Text | None = setting(None, "that table's column of images")
+    skip_unreadable: bool = setting(False, "leave out a folder's damaged images, and name them")
 
     PROFILES: ClassVar[dict[str, dict[str, Any]]]
     _chosen: dict[str, Any] = {}
     _run: str | None = None  # see `in_one_run`
-    _pass: str | None = None  # see `in_one_pass`
+    _notices: Notices | None = None  # see `in_one_pass`
 
-    def model_post_init(self, context: Any) -> None:
-        self._chosen = {"profile": self.profile} | {name: getattr(self, name) for name in self.model_fields_set}
+    def __init__(self, profile: str = "paper", **changes: Any) -> None:
+        if str(profile) not in self.PROFILES:
+            raise unknown("profile", str(profile), self.PROFILES)
+        for name in changes.keys() - type(self).model_fields:
+            raise unknown_name("setting", name, type(self).model_fields)
+        chosen = {"profile": profile} | {name: value for name, value in changes.items() if value is not None}
+        defaults = {"out": f"runs/{profile}"} | self.PROFILES[profile]
+        super().__init__(**defaults | chosen)  # `_implied` reads validated values
+        super().__init__(**defaults | self._implied(chosen) | chosen)
+        self._chosen = {name: getattr(self, name) for name in chosen}
+
+    def _implied(self, chosen: Collection[str]) -> dict[str, Any]:
+        """The defaults that follow from other settings."""
+        raise NotImplementedError
 
     @classmethod
     def of(cls, profile: str, **changes: Any) -> Self:
         """A profile's defaults with some changed, validated. A value of None changes nothing."""
-        if profile not in cls.PROFILES:
-            raise unknown("profile", str(profile), cls.PROFILES)
-        for name in changes:
-            if name not in cls.model_fields:
-                raise unknown("setting", name, cls.model_fields)
-        chosen = {"profile": profile} | {name: value for name, value in changes.items() if value is not None}
-        defaults = {"out": f"runs/{profile}"} | cls.PROFILES[profile]
-        implied = cls._checked(defaults, chosen)._implied()
-        return cls._checked(defaults | implied, chosen)
-
-    @classmethod
-    def _checked(cls, defaults: dict[str, Any], chosen: dict[str, Any]) -> Self:
-        try:
-            result = cls(**defaults | chosen)
-        except ValidationError as error:
-            faults: dict[object, str] = {}
-            for fault in error.errors():
-                name, cause = fault["loc"][0], fault["msg"].removeprefix("Value error, ").rstrip(".")
-                faults.setdefault(name, f"{name}={fault['input']!r}: {cause}.")
-            raise InputError(" ".join(faults.values())) from None
-        result._chosen = {name: getattr(result, name) for name in chosen}
-        return result
-
-    def _implied(self) -> dict[str, Any]:
-        """The defaults that follow from other settings."""
-        raise NotImplementedError
+        return cls(profile=profile, **changes)
 
     def but(self, **changes: Any) -> Self:
-        """These settings with some changed. What was left to the profile follows the change."""
+        """These settings with some changed. What was left to the profile follows the change. None changes nothing."""
+        changes = {name: value for name, value in changes.items() if value is not None}
         changed = self.of(**self._chosen | changes)
-        changed._run, changed._pass = None if "retrain" in changes else self._run, self._pass
+        changed._run, changed._notices = None if "retrain" in changes else self._run, self._notices
         return changed
 
     def is_chosen(self, name: str) -> bool:
@@ -117,25 +119,18 @@ class Common(BaseModel):
         return self.model_dump(mode="json", include=set(names))
 
 
-def _affects(kind: type[Common]) -> dict[str, Affects]:
-    return {name: item for name, field in kind.model_fields.items() for item in field.metadata if type(item) is Affects}
+Kind = TypeVar("Kind", bound=Common)
+
+
+def _staged(s: Common) -> dict[str, Any]:
+    declared: dict[str, Any] = {name: each.json_schema_extra for name, each in type(s).model_fields.items()}
+    return {name: each for name, each in declared.items() if each["stage"]}
 
 
 def affecting(s: Common, stages: Collection[str], used: Collection[str]) -> dict[str, Any]:
     """The settings that can change the outcome of some stages. `used` names the optional ones that are in use."""
-    found = _affects(type(s))
-    return s.pick(
-        *(name for name in found if found[name].stage in stages and (name in used or not found[name].optional))
-    )
-
-
-def of_an_experiment(kind: type[Common]) -> set[str]:
-    """The settings that any notebook that trains can take."""
-    indirect = {"dataset", "setup", "start_from", "pretraining"} & set(kind.model_fields)
-    return {*Common.model_fields, *indirect, *(name for name, affects in _affects(kind).items() if affects.stage)}
-
-
-Kind = TypeVar("Kind", bound=Common)
+    in_use = {name: each["stage"] for name, each in _staged(s).items() if name in used or not each["optional"]}
+    return s.pick(*(name for name, stage in in_use.items() if stage in stages))
 
 
 def with_defaults(s: Kind, defaults: dict[str, Any]) -> Kind:
@@ -147,44 +142,45 @@ def with_defaults(s: Kind, defaults: dict[str, Any]) -> Kind:
 
 def unused(s: Common, used: Collection[str]) -> list[str]:
     """The settings that the user changed from their defaults, though the run does not use them."""
-    names = [name for name, affects in _affects(type(s)).items() if affects.stage and name not in used]
-    if not any(map(s.is_chosen, names)):
-        return []
+    names = [name for name in _staged(s) if s.is_chosen(name) and name not in used]
     usual = s.of(**{name: value for name, value in s._chosen.items() if name not in names})
-    return [name for name in names if s.is_chosen(name) and getattr(s, name) != getattr(usual, name)]
+    return [name for name in names if getattr(s, name) != getattr(usual, name)]
 
 
 def tell(s: Common, text: str) -> None:
-    """A notice about some settings."""
-    if s._pass:
-        _tell_once(s._pass, text)
-    else:
+    """A notice about some settings, which is not repeated within one pass."""
+    told = s._notices.told if s._notices else set()
+    if text not in told:
+        told.add(text)
         notice(text)
 
 
-@cache
-def _tell_once(scope: str, text: str) -> None:
-    notice(text)
-
-
 def tell_unused(s: Common, subject: str, names: Sequence[str]) -> None:
-    if names:
+    """Name what an experiment doesn't use. A notebook takes note instead, since its next experiment may use it."""
+    if s._notices and s._notices.in_notebook:
+        s._notices.used |= {*s._chosen, *(f"the option {name}" for name in getattr(s, "options", ()))} - set(names)
+        s._notices.unused |= set(names)
+    elif names:
         tell(s, f"Not used by {subject}, and so without effect: {', '.join(names)}.")
+
+
+def tell_never_used(s: Common) -> None:
+    for name in sorted(s._notices.unused - s._notices.used if s._notices else ()):
+        tell(s, f"No experiment of this notebook uses {name}, so it has no effect.")
+
+
+def in_one_pass(s: Kind, in_notebook: bool = False) -> Kind:
+    """Settings under which no notice is repeated, however many seeds or cells they serve."""
+    s = s.model_copy()
+    s._notices = s._notices or Notices(in_notebook)
+    return s
 
 
 def in_one_run(s: Kind, run: str | None = None) -> Kind:
     """Settings under which `retrain` redoes each stage once, however many seeds, heads or cells need it."""
-    if not s.retrain or s._run:
-        return s
-    s = s.model_copy()
-    s._run = run or uuid.uuid4().hex
-    return s
-
-
-def in_one_pass(s: Kind) -> Kind:
-    """Settings under which no notice is repeated, however many seeds or cells they serve."""
-    s = s.model_copy()
-    s._pass = s._pass or uuid.uuid4().hex
+    if s.retrain and not s._run:
+        s = s.model_copy()
+        s._run = run or uuid.uuid4().hex
     return s
 
 

@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 EXTERNAL = {"dinov2-small": "facebook/dinov2-small", "siglip": "google/siglip-base-patch16-224"}
-DEFAULTS = {"dinov2-small": {"image_size": 112}}  # by its full id, it takes its own size
 
 
 def is_hub_id(name: str | Path) -> bool:

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from fslib.bench.methods import Method
 from fslib.bench.pipeline import SEARCHED
-from fslib.bench.settings import Settings, is_by_protocol
+from fslib.bench.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -18,17 +17,8 @@ class Search:
 
 
 def plan(s: Settings, method: Method, protocol: str | None) -> tuple[Settings, Search | None]:
-    """The settings with their stated options. If none are stated and the method has a grid, its search too."""
-    known = stated(s, protocol)
-    if known is not None or not method.kind.GRID:
-        return s.but(options=known), None
-    return s, Search(_grid(s, method), _protocols(method, protocol))
-
-
-def stated(s: Settings, protocol: str | None) -> dict[str, float] | None:
-    """What `s.tuned_options` gives for the method and shots of `s`."""
-    tuned: Any = s.tuned_options.get(s.method, {}).get(s.n_shot)
-    return tuned.get(protocol) if is_by_protocol(tuned) else tuned
+    """The settings, and the search of their method if it has a grid."""
+    return s, Search(_grid(s, method), _protocols(method, protocol)) if method.kind.GRID else None
 
 
 def _protocols(method: Method, protocol: str | None) -> Sequence[str]:

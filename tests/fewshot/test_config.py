@@ -6,8 +6,8 @@ from fslib.bench import hardware, store
 
 
 def test_a_profile_is_only_defaults():
-    s = settings("laptop", n_shot="5", dataset=None, retrain="false", shots="1, 2")
-    assert (s.n_shot, s.dataset, s.retrain, s.shots, s.out) == (5, "mini-imagenet", False, (1, 2), "runs/laptop")
+    s = settings("laptop", n_shot="5", dataset=None, retrain="false")
+    assert (s.n_shot, s.dataset, s.retrain, s.out) == (5, "mini-imagenet", False, "runs/laptop")
 
 
 def test_defaults_follow_a_change_and_choices_stay():

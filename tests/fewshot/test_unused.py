@@ -16,8 +16,6 @@ from fslib.bench.semi import config, pipeline, pool
 from fslib.models.heads import HEADS
 
 NO_EFFECT = {"out": "elsewhere", "device": "auto", "retrain": True, "seeds": 7}
-NOTEBOOKS_ONLY = {"methods", "shots", "backbones", "protocols", "tuned_options", "max_layers", "paper_shots"}
-NOTEBOOKS_ONLY |= {"support", "query", "model", "inductive"}
 OF_THE_BACKBONE = {
     "backbone": "resnet12",
     "width": 6,
@@ -53,9 +51,9 @@ VARIANTS = ["image", "label", "label+visual", "label+supplementary", "wrong-name
 
 
 def test_these_tests_know_every_setting():
-    tried = {*NO_EFFECT, *NOTEBOOKS_ONLY, *OF_THE_BACKBONE, *OF_THE_HEAD, "variant", "words", "options"}
+    tried = {*NO_EFFECT, *OF_THE_BACKBONE, *OF_THE_HEAD, "variant", "words", "options"}
     elsewhere = {"profile", "dataset", "frozen", "recipe", "method", "setup", "start_from", "pretraining"}
-    elsewhere |= {"classes", *OF_THE_READER}
+    elsewhere |= set(OF_THE_READER)
     assert tried | elsewhere | {"precision"} == set(fslib.Settings.model_fields)  # that needs bf16 hardware to show
 
 

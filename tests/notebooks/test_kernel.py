@@ -47,7 +47,7 @@ def kernel(tmp_path_factory):
 def test_nothing_runs_on_stale_settings(kernel, mistake):
     assert "shots: 2" in kernel(f"{FIRST}\nn_shot = 2", SETUP, "print('shots:', s.n_shot)")
     kernel(f"{FIRST}\n{mistake}", SETUP)
-    assert kernel("print('shots:', s.n_shot)").startswith("InputError: Mend the parameters")
+    assert kernel("print('shots:', s.n_shot)").startswith("InputError: The parameters have changed")
 
 
 @pytest.mark.parametrize("line", ["head_steps = 2", "head_steps = -1"])

@@ -11,7 +11,7 @@ import yaml
 
 import fslib
 from fslib import InputError, Results
-from fslib.bench import cli, notebook, tuning
+from fslib.bench import cli, notebook
 from fslib.bench.results.rows import evaluations, identity
 from fslib.bench.results.table import copy_rows, matching
 from fslib.bench.runner import agreement, studies
@@ -142,7 +142,8 @@ def test_the_committed_baselines_have_the_options_that_their_studies_state():
         for _, row in matching(committed, study=run.study, dataset=run.dataset, seed=0).iterrows():
             found, s = identity(row), run.settings
             if "n_shot" in found and run.may_make(*agreement.source(row)) and found.get("words", "glove") == s.words:
-                stated = tuning.stated(s.but(method=row["method"], n_shot=row["n_shot"]), row["protocol"]) or {}
+                tuned = run.parameters.get("tuned_options", {}).get(row["method"], {}).get(row["n_shot"], {})
+                stated = tuned.get(row["protocol"], {})
                 assert stated.items() <= found["options"].items()
                 compared += bool(stated)
     assert compared > 100

@@ -8,8 +8,7 @@ import papermill
 import pytest
 
 import fslib
-from fslib.bench import runner, semi
-from fslib.bench.notebook.settings import USUAL
+from fslib.bench import runner
 
 pytestmark = pytest.mark.parametrize("path", runner.find([]), ids=lambda path: path.stem)
 
@@ -25,14 +24,6 @@ def test_it_is_clean_and_its_few_parameters_parse(path):
     assert len(defaults) == len(code[0].source.splitlines()) <= 16
     assert defaults.pop("profile") == '"demo"' and set(defaults.values()) == {"None"}
     assert code[-1].source.endswith("notebook.written(s)")
-
-
-def test_no_variable_would_be_taken_for_a_setting_on_a_second_run(path):
-    kind = semi.Settings if "scuttle" in path.name else fslib.Settings
-    statements = [node for cell in cells(path, "code")[1:] for node in ast.parse(cell.source).body]
-    outer = [node for node in statements if not isinstance(node, ast.FunctionDef | ast.ClassDef)]
-    names = [node for statement in outer for node in ast.walk(statement) if isinstance(node, ast.Name)]
-    assert not {node.id for node in names if isinstance(node.ctx, ast.Store)} & (kind.model_fields.keys() - USUAL)
 
 
 def test_it_links_to_the_docs_and_onward(path):

@@ -7,7 +7,7 @@ import pytest
 
 import fslib
 from fslib.bench import notebook
-from fslib.bench.report import arrays, tables
+from fslib.bench.report import arrays
 
 
 @pytest.mark.parametrize(
@@ -50,21 +50,6 @@ def test_a_method_that_reads_the_other_queries_is_searched_for_each_protocol(tin
         "matching": [1, 0, 0],
         "tpn": [0, 1, 1],
     }
-
-
-def test_stated_options_serve_one_protocol_or_all_and_give_one_line_of_a_table(tiny):
-    stated = {"tpn": {1: {"balanced": {"alpha": 0.5}, "inductive": {"alpha": 0.2}}}, "matching": {1: {"scale": 2}}}
-    results, s = fslib.Results(tiny.out), tiny.but(tuned_options=stated)
-    for method, protocol in product(stated, ["balanced", "inductive"]):
-        best, winner = notebook.tuned(s.but(method=method), results, protocol)
-        assert winner.empty
-        results.add("comparison", fslib.measure(best, protocol))
-    (table,) = tables.tables(results, results.table)
-    assert list(table.cells["options"]) == ["scale=2", "balanced: alpha=0.5; inductive: alpha=0.2"]
-    assert "not run" not in table.cells.to_numpy()
-    assert len(notebook.tuned(s.but(method="tpn"), results, "unbalanced")[1]) == 1  # not stated, so it is searched
-    with pytest.raises(fslib.InputError, match="unbalanced"):
-        tiny.but(tuned_options={"tpn": {1: {"uneven": {"alpha": 0.5}}}})
 
 
 @pytest.mark.parametrize(

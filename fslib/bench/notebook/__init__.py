@@ -8,15 +8,15 @@ import pandas as pd
 import torch
 
 from fslib.bench import methods, store, tuning
-from fslib.bench.config import Common, affecting
+from fslib.bench.config import Common, affecting, tell_never_used
 from fslib.bench.datasets import classes, words
 from fslib.bench.datasets.images import decode
 from fslib.bench.kept import load_data
 from fslib.bench.model import Model
 from fslib.bench.model_file import FILE
 from fslib.bench.notebook.plans import check
-from fslib.bench.notebook.settings import notebook_settings as notebook_settings
-from fslib.bench.notebook.settings import out_folder
+from fslib.bench.notebook.session import notebook_settings as notebook_settings
+from fslib.bench.parameters import out_folder
 from fslib.bench.pipeline import search
 from fslib.bench.report.markup import Table
 from fslib.bench.report.pictures import Graph, bars, curves, flow_charts, graphs, heat_map, image_grid
@@ -55,6 +55,7 @@ __all__ = [
 
 def written(s: Common) -> None:
     """Say which files the notebook has written to `s.out` since it read its settings."""
+    tell_never_used(s)
     out = out_folder(s).resolve()
     paths = [path.relative_to(out) for path in store.written if path.is_relative_to(out)]
     names = sorted({"scores/" if path.parent.name == "scores" else str(path) for path in paths})
@@ -86,14 +87,13 @@ def evaluated_episode(s: Settings, number: int, protocol: str = "balanced") -> E
 
 
 def fitting_shots(s: Settings) -> list[int]:
-    """`s.shots`, less those of the profile that the set is too small for."""
-    smallest = np.bincount(load_data(s).labels).min()
-    fitting = [count for count in s.shots if count + s.n_query <= smallest]
-    if s.is_chosen("shots") or not fitting:
-        return list(s.shots)
-    if len(fitting) < len(s.shots):
-        print(f"The smallest class has {smallest} images, so the shots are {fitting}.")
-    return fitting
+    """The shots to compare by default: `n_shot` if it was chosen, or else those of 1 and 5 that the set can supply."""
+    if s.is_chosen("n_shot"):
+        return [s.n_shot]
+    if (smallest := np.bincount(load_data(s).labels).min()) >= 5 + s.n_query:
+        return [1, 5]
+    print(f"The smallest class has {smallest} images, too few for 5 shots.")
+    return [1]
 
 
 def reading(s: Settings, name: str) -> Settings:
@@ -117,7 +117,7 @@ def tuned(s: Settings, results: Results, protocol: str | None = None) -> tuple[S
     """Settings with their method's best options on validation classes, and the winning line of the search.
 
     A method that reads the other queries is searched for the `protocol`, if one is given. All that the search tried
-    is stored in `results`. Without a grid, or with `s.tuned_options`, there is no search.
+    is stored in `results`. Without a grid there is no search.
     """
     method = methods.find(s.method)
     s, needed = tuning.plan(s, method, protocol)

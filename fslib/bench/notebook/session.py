@@ -1,75 +1,126 @@
-"""What a running kernel remembers of its cells, and how it shows errors. Outside a kernel, it has no effect."""
+"""From a notebook's parameters cell to its settings."""
 
-import ast
+import os
 import warnings
-from collections.abc import Mapping, MutableMapping
-from contextlib import suppress
+from difflib import get_close_matches
+from functools import cache
+from inspect import ismodule
+from itertools import dropwhile, takewhile
+from pathlib import Path
 from typing import Any
 
 from IPython import get_ipython
 
-from fslib.bench.config import Common
-from fslib.bench.results import Results
-from fslib.errors import InputError
+from fslib.bench import config, hardware, parameters, store
+from fslib.bench.results import Results, check_demo_folder
+from fslib.bench.settings import Settings
+from fslib.bench.shipped import SHIPPED
+from fslib.errors import InputError, notice, unknown
+
+PLAIN = (str, int, float, dict, Path)
 
 
-def _assigned(cell: str) -> list[str]:
-    with suppress(SyntaxError):
-        statements = [node for node in ast.parse(cell).body if isinstance(node, ast.Assign | ast.AnnAssign)]
-        names = [node for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Name)]
-        return [node.id for node in names if isinstance(node.ctx, ast.Store)]
-    return []
+def notebook_settings(
+    variables: dict[str, Any],
+    kind: type[config.Kind] = Settings,  # type: ignore[assignment]
+    *,
+    like: str | None = None,
+) -> config.Kind:
+    """Validate and show the settings in a notebook's parameters cell, the one that sets `profile`. Pass `globals()`.
+
+    `like` is the number of the shipped notebook whose parameters this one takes, such as `"02"`. Any other gets a
+    notice. Those that are no settings, such as `shots`, stay variables and get their type: `"1,5"` becomes `[1, 5]`.
+    It also moves from the notebooks' folder up to the project's, where commands read and write.
+    """
+    if "FSLIB_RUN" not in os.environ and Path.cwd().name == "notebooks" and Path("00_overview.ipynb").exists():
+        os.chdir("..")
+    takes = _accepted_by(like) if like else set(kind.model_fields)
+    shell = get_ipython()
+    cell = _watched_cell(shell) if shell and variables is shell.user_ns else _Cell(variables)
+    given = cell.read(takes)
+    for name in sorted(given.keys() - takes):
+        hint = "".join(f" Did you mean {nearest!r}?" for nearest in get_close_matches(name.lower(), takes, n=1))
+        if name not in kind.model_fields and get_close_matches(name, takes - {"labels"}, cutoff=0.8):
+            raise InputError(f"Unknown parameter {name!r}.{hint}")
+        if like:
+            hint = f' For the head\'s, write options = {{"{name}": ...}}.' if name in ("lr", "weight_decay") else hint
+            notice(f"This notebook has no parameter {name!r}, so it changes no setting.{hint}")
+
+    s, own = parameters.typed(kind, {name: given.get(name) for name in takes})
+    if s.profile == "demo":
+        check_demo_folder(parameters.out_folder(s))
+    device = hardware.describe(hardware.choose(s.device), s.precision)
+    print(f"Running on {device}. Results go to {parameters.out_folder(s).absolute()}")
+    print("Settings:", ", ".join(f"{name}={x!r}" for name, x in (s.model_dump() | own).items() if name in given))
+    variables.update(own)
+    store.written.clear()
+    cell.settings = s = config.in_one_pass(config.in_one_run(s, os.environ.get("FSLIB_RUN")), like is not None)
+    return s
 
 
-def _holds_parameters(cell: str) -> bool:
-    """Whether this is some version of the first cell. papermill's own, which follows it, has a heading."""
-    return not cell.startswith("# Parameters\n") and any(line.startswith("profile =") for line in cell.splitlines())
+def _accepted_by(number: str) -> set[str]:
+    shipped = {path.name[:2]: path for path in SHIPPED.glob("notebooks/[0-9][0-9]_*.ipynb")}
+    if number not in shipped:
+        raise unknown("notebook", number, shipped)
+    return parameters.accepted(shipped[number]) | {"out", "device"}
 
 
-def typed_and_deleted(variables: Mapping[str, Any]) -> tuple[list[str], set[str]]:
-    """The names in the parameters as they stand, and those whose line has gone, though the kernel still has them."""
-    cells = variables.get("In")
-    if not isinstance(cells, list):
-        return list(variables), set()
-    starts = [number for number, cell in enumerate(cells) if _holds_parameters(cell)]
-    if not starts:
-        return [], set()
-    injected = [cell for cell in cells[starts[-1] :] if cell.startswith("# Parameters\n")]
-    typed = [name for cell in (cells[starts[-1]], *injected) for name in _assigned(cell)]
-    last_set = {name: number for number, cell in enumerate(cells) for name in _assigned(cell)}
-    return typed, {name for name, number in last_set.items() if number in starts[:-1]}
+class _Cell:
+    """The parameters cell as it last ran. No variable of another cell is a parameter."""
+
+    def __init__(self, variables: dict[str, Any]) -> None:
+        self.variables, self.values, self.names = variables, dict[str, Any](), list[str]()
+        self.error: BaseException | None = None
+        self.settings: config.Common | None = None
+
+    def read(self, takes: set[str]) -> dict[str, Any]:
+        if self.error:  # Run All may go on after a cell that fails at once
+            raise InputError(f"The parameters have a mistake ({self.error!r}). Text needs quotes.")
+        found = {name: x for name in takes if isinstance(x := self.variables.get(name), PLAIN)}
+        if "profile" not in self.values:
+            # A new kernel has run only the parameters, papermill's among them, and then the imports.
+            onward = dropwhile(lambda name: name != "profile", self.variables)
+            names = self.names or [*takewhile(lambda name: not ismodule(self.variables[name]), onward), *found]
+            self.values = {name: self.variables.get(name) for name in names if not name.startswith("_")}
+        for name in sorted(found.keys() - parameters.OwnParameters.model_fields):
+            if name not in self.values or found[name] is not self.values[name]:
+                notice(f"{name}={found[name]!r} is not in the parameters cell, so it changes no setting.")
+        return {name: x.tolist() if hasattr(x, "tolist") else x for name, x in self.values.items() if x is not None}
+
+    def before_run(self, info: Any) -> None:
+        names, is_injected = parameters.assigned(info.raw_cell), info.raw_cell.startswith("# Parameters\n")
+        if "profile" in names or is_injected:
+            self.names, self.values, self.error = self.names * is_injected + names, {}, None
+            for name in ("s", "results"):
+                if isinstance(self.variables.get(name), config.Common | Results):
+                    self.variables[name] = _Outdated()
+
+    def after_run(self, result: Any) -> None:
+        if result and "profile" in parameters.assigned(result.info.raw_cell):
+            self.error = result.error_before_exec or result.error_in_exec
+        if self.settings:
+            config.tell_never_used(self.settings)
 
 
-def check_last_cell() -> None:
-    """Run All may go on after a cell that fails at once. If that held the parameters, they still have older values."""
-    last = getattr(get_ipython(), "last_execution_result", None)
-    if last and not last.success and _holds_parameters(last.info.raw_cell):
-        error = last.error_before_exec or last.error_in_exec
-        raise InputError(f"The parameters have a mistake ({type(error).__name__}: {error}). Text needs quotes.")
-
-
-class Unset:
+class _Outdated:
     """Takes the place of what earlier parameters made, so that no later cell runs on them."""
 
-    def __init__(self, error: InputError) -> None:
-        self._message = f"Mend the parameters, and run again from the first cell. {error}"
-
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(name) if name.startswith("_") else InputError(self._message)
+        advice = "The parameters have changed. Run the cell below them, and mend what it refuses."
+        raise AttributeError(name) if name.startswith("_") else InputError(advice)
 
 
-def unset(variables: Mapping[str, Any], error: InputError) -> None:
-    if isinstance(variables, MutableMapping):
-        stale = [name for name, value in variables.items() if isinstance(value, Common | Results | Unset)]
-        variables.update(dict.fromkeys(stale, Unset(error)))
-
-
-def shorten_messages() -> None:
-    """A warning and an interrupt get one line each."""
+@cache
+def _watched_cell(shell: Any) -> _Cell:
+    """Follow a kernel's parameters cell from now on. A warning and an interrupt get one line each."""
+    cell = _Cell(shell.user_ns)
+    cell.after_run(shell.last_execution_result)
+    shell.events.register("pre_run_cell", cell.before_run)
+    shell.events.register("post_run_cell", cell.after_run)
+    shell.set_custom_exc((KeyboardInterrupt,), _show_interrupt)
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     warnings.filterwarnings("ignore", "IProgress not found")  # the hub's libraries ask for widgets, and text will do
-    if shell := get_ipython():
-        warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
-        shell.set_custom_exc((KeyboardInterrupt,), _show_interrupt)
+    return cell
 
 
 def _show_interrupt(shell: Any, kind: type, error: Any, traceback: Any, tb_offset: int | None = None) -> None:

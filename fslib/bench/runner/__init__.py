@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fslib.bench.config import Common
-from fslib.bench.parameters import KINDS, accepted, kind_of
+from fslib.bench.parameters import accepted as accepted
+from fslib.bench.parameters import checked as checked
 from fslib.bench.shipped import SHIPPED
 from fslib.errors import InputError, unknown
 
@@ -25,22 +25,6 @@ def find(names: Sequence[str]) -> list[Path]:
         if name not in known and not (name.endswith(".ipynb") and Path(name).is_file()):
             raise unknown("notebook", name, [path.stem for path in ours])
     return [Path(name) if Path(name).is_file() else known[name] for name in names] or ours
-
-
-def checked(paths: list[Path], given: Mapping[str, Any]) -> tuple[dict[Path, dict[str, Any]], Common]:
-    """Each notebook's parameters as typed values, so that `false` is False, and the settings that they all share."""
-    takes = {path: accepted(path) for path in paths}
-    for name in given.keys() - {"profile", "out"}:
-        if not any(name in names for names in takes.values()):
-            raise unknown("parameter", name, set().union(*takes.values()))
-    values: dict[Path, dict[str, Any]] = {}
-    for label, kind in KINDS.items():
-        if own := [path for path in paths if kind_of(path) == label]:
-            wanted = {"profile", "out"}.union(*(takes[path] for path in own)) & set(kind.model_fields)
-            s = kind.of(**{name: given[name] for name in given if name in wanted})
-            typed = {**given, **s.pick(*wanted & set(given))}
-            values |= {path: {name: typed[name] for name in given if name in takes[path]} for path in own}
-    return values, s
 
 
 def _run_demo_side_by_side(paths: list[Path], folder: Path, values: dict[Path, dict[str, Any]]) -> list[Path]:

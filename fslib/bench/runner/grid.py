@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from fslib.bench.config import Common
-from fslib.bench.parameters import KINDS
+from fslib.bench.parameters import KINDS, OwnParameters
 from fslib.errors import InputError, unknown
 
 MOST = 10_000  # configurations
@@ -35,13 +35,13 @@ class Configuration:
 
     @property
     def settings(self) -> Common:
-        return KINDS[self.kind].of(**self.values)
+        return KINDS[self.kind].of(**{name: value for name, value in self.values.items() if name != "protocols"})
 
     @property
     def protocols(self) -> list[str]:
         if self.kind == "semi":
             return ["shuffled"]
-        return self.settings.pick("protocols")["protocols"] if self.values.get("protocols") else ["balanced"]
+        return list(OwnParameters(protocols=self.values.get("protocols")).protocols or ["balanced"])
 
     @property
     def cells(self) -> dict[str, str]:
@@ -84,7 +84,7 @@ def _check_name(name: str, kind: str) -> None:
         raise InputError(
             f"{name} is for notebooks. In a sweep, list the values of {SWEPT_BY_NOTEBOOKS[name]} in `grid`."
         )
-    if name.partition(".")[0] == "options" and kind == "fewshot" or name in KINDS[kind].model_fields:
+    if name.partition(".")[0] in ("options", "protocols") and kind == "fewshot" or name in KINDS[kind].model_fields:
         return
     if others := [other for other in KINDS if name in KINDS[other].model_fields]:
         raise InputError(

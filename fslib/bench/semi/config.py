@@ -1,5 +1,6 @@
 """The settings of a semi-supervised experiment. Each is declared here and nowhere else."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import PositiveInt
@@ -30,11 +31,11 @@ class Settings(Common):
     # The defaults here are the `paper` profile's.
 
     # The images and the count of their labels enter an identity as the pool has them.
-    dataset: Text = setting("cifar10", "a prepared set's name, or a folder", None, min_length=1)
-    unlabelled: Text | None = setting(None, "a folder of images to learn from and to label", None)
-    n_labels: int = setting(1000, "images that keep their label", None, ge=1)
+    dataset: Text = setting("cifar10", "a prepared set's name, or a folder", min_length=1)
+    unlabelled: Text | None = setting(None, "a folder of images to learn from and to label")
+    n_labels: int = setting(1000, "images that keep their label", ge=1)
     label_counts: Annotated[tuple[PositiveInt, ...], Listed] = setting(
-        (250, 4000), "other values of n_labels, each run with one seed", None
+        (250, 4000), "other values of n_labels, each run with one seed"
     )
     image_size: int = setting(32, "the side of an image, in pixels", "network", ge=16, le=512)
 
@@ -59,7 +60,7 @@ class Settings(Common):
 
     # its training and evaluation
     steps: int = setting(20_000, "training steps", "network", ge=1)
-    long_steps: int = setting(100_000, "training steps of the longer runs, or 0 for none", None, ge=0)
+    long_steps: int = setting(100_000, "training steps of the longer runs, or 0 for none", ge=0)
     labelled_batch: int = setting(48, "labelled images in a batch", "network", ge=2, le=4096)
     unlabelled_batch: int = setting(80, "unlabelled images in a batch", "network", True, ge=1, le=4096)
     augmentation: Literal["none", "weak", "strong"] = setting("strong", "weak only shifts and flips", "network")
@@ -68,9 +69,9 @@ class Settings(Common):
     kept: float = setting(0.9, "the share of guessed labels trained on by the end", "network", True, ge=0.01, le=1)
     test_batch: int = setting(125, "images that share a graph in evaluation", "scores", True, ge=1, le=8192)
     compared_methods: Annotated[tuple[Method, ...], Listed] = setting(
-        ("cnn", "scuttle", "pseudo-label", "scuttle+"), "the methods that notebook 06 compares", None, min_length=1
+        ("cnn", "scuttle", "pseudo-label", "scuttle+"), "the methods that notebook 06 compares", min_length=1
     )
-    sweeps: bool = setting(True, "whether notebook 06 runs its controls and sweeps", None)
+    sweeps: bool = setting(True, "whether notebook 06 runs its controls and sweeps")
 
     PROFILES: ClassVar[dict[str, dict[str, Any]]] = {
         "demo": {"dataset": "fashion-mnist-sample", "n_labels": 100, "label_counts": [30], "seeds": 1}
@@ -80,7 +81,7 @@ class Settings(Common):
         "paper": {},
     }
 
-    def _implied(self) -> dict[str, Any]:
+    def _implied(self, chosen: Collection[str]) -> dict[str, Any]:
         implied: dict[str, Any] = {"tap": DEEP_TAPS.get(self.cnn, 3), "mirror": self.dataset != "svhn"}
         if self.image_size > 64:
             implied["stem"] = "imagenet"
