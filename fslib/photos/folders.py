@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from fslib.bench.datasets import validation
-from fslib.bench.datasets.source import Source
 from fslib.errors import listed, notice
 from fslib.photos.classifier import UNKNOWN, Classifier, check_suggestions
 from fslib.photos.classifier_file import Saved
@@ -92,9 +91,8 @@ def _examples(classifier: Classifier, inputs: Inputs) -> tuple[Examples, dict[st
             examples = examples.joined(_encoded(classifier, support, room))
     examples = examples.joined(Examples(stated=[*stated.ids], names=stated.names, descriptions=stated.descriptions))
     if len(inputs.supports) + bool(stated.ids) > 1:
-        together = Source("", ids=[*map(str, examples.labels + examples.stated)], names=examples.names)
-        validation.check_labels(together)
-        for text in set(together.warnings).difference(*(source.warnings for source in sources)):
+        together = validation.label_warnings({*map(str, examples.labels + examples.stated)}, examples.names)
+        for text in set(together).difference(*(source.warnings for source in sources)):
             warnings.warn(text, stacklevel=2)
     return examples, given
 

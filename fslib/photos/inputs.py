@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fslib.bench.datasets import names, readers, tables, validation
+from fslib.bench.datasets import readers, validation
+from fslib.bench.datasets.classes import add_names, read_names
 from fslib.bench.datasets.files import tidy
-from fslib.bench.datasets.lookup import Lookup
-from fslib.bench.datasets.source import NO_HINTS, TABLE, Hints, Place, Source, account_of, rank
+from fslib.bench.datasets.folders import Place
+from fslib.bench.datasets.source import NO_HINTS, TABLE, Hints, Source, account_of, table_of
+from fslib.bench.datasets.tables import LabelTables, Lookup
 from fslib.bench.datasets.tree import TABLES, scan
 from fslib.errors import InputError, notice
 from fslib.photos import classifier_file
@@ -43,15 +45,15 @@ class LookupByPath(Lookup):
     """For a table on its own. A cell is a path from the table or from here, or else it means a photo under `root`."""
 
     def __init__(self, root: Path, photos: Sequence[str]) -> None:
-        super().__init__(Path(os.sep), dict.fromkeys(map(os.path.abspath, photos), Place("", "")))
+        super().__init__(Path(os.sep), dict.fromkeys(map(os.path.abspath, photos), Place()))
         self.root = root
 
-    def find(self, cell: str, others: Sequence[str], part: str, table: Path) -> str | None:
+    def find(self, cell: str, others: Sequence[str], split: str, table: Path) -> str | None:
         for base in (table.parent, Path(), table.parent / "images"):
             if os.path.isfile(file := os.path.abspath(base / cell)):
-                self.places.setdefault(file, Place("", ""))
+                self.places.setdefault(file, Place())
                 return file
-        return super().find(cell, others, part, table)
+        return super().find(cell, others, split, table)
 
 
 def find_photos(
@@ -99,11 +101,10 @@ def _read(path: Path, inputs: Inputs, hints: Hints) -> Source:
         source = readers.read(path, hints, files_only=True)
     else:
         source = Source("class folders", empty=[folder.path for folder in root.folders])
-        names.apply(source, root.others, hints.classes)
+        add_names(source, root.others, hints.classes)
 
-    images = list(zip(source.ids, source.parts, strict=True))
-    training = {id_ for id_, part in images if not rank(part)}
-    source.leave_out([rank(part) > 0 and id_ in training for id_, part in images], "held out for val or test")
+    labels, is_held_out = source.table["label"], source.table["split"].isin(["val", "test"])
+    source.leave_out(is_held_out & labels.isin(set(labels[~is_held_out])), "held out for val or test")
     notice(f"{path}: {len(source.ids)} examples of {len(set(source.ids))} classes, from {source.layout}.")
     for line in source.account():
         notice(f"{path}: {line}")
@@ -113,14 +114,13 @@ def _read(path: Path, inputs: Inputs, hints: Hints) -> Source:
 
 
 def _read_table(path: Path, lookup: Lookup, hints: Hints) -> Source:
-    source = Source(f"the table {path.name}")
-    rows = tables.read(path, lookup, replace(hints, labels=str(path)), source)
-    source.place(readers.merged({path: rows}, lookup.places, source))
-    if not source.ids:
+    tables = LabelTables([path], lookup, replace(hints, labels=str(path)))
+    rows = [(file, label, tables.splits[file]) for file, label in tables.labels.items()]
+    source = Source(f"the table {path.name}", table_of(rows), warnings=tables.warnings)
+    if not any(source.ids):
         raise InputError(f"No image has a label in {path}. Fill in its column label, or give --label-column.")
-    names.apply(source, [str(file) for file in path.parent.glob("names.csv")], hints.classes)
-    validation.check_labels(source)
-    return source
+    add_names(source, [str(file) for file in path.parent.glob("names.csv")], hints.classes)
+    return validation.check(source)
 
 
 def _stated_classes(given: str | Sequence[str]) -> Source:
@@ -132,13 +132,13 @@ def _stated_classes(given: str | Sequence[str]) -> Source:
         except UnicodeError as error:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8, with one class a line.") from error
         if path.suffix.lower() == ".csv":
-            rows = names.read(path)
+            rows = list(read_names(path).itertuples())
             typed = [id_ for _, id_, _, _ in rows]
             source.names = {id_: name for _, id_, name, _ in rows if name}
             source.descriptions = {id_: description for _, id_, _, description in rows if description}
     elif path.suffix.lower() in TABLES:
         raise InputError(f"There is no file {path} of class names.")
-    source.ids = list(dict.fromkeys(filter(None, map(tidy, typed))))
+    source.table = table_of((None, id_, "") for id_ in dict.fromkeys(filter(None, map(tidy, typed))))
     if given and not source.ids:
         raise InputError(f"{given!r} names no class. Give names with commas between them, or a file of one a line.")
     return source

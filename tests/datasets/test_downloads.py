@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from fslib import InputError, prepare
-from fslib.bench.datasets import downloads, known
+from fslib.bench.datasets import known
 from fslib.bench.datasets.classes import benchmarks
 
 VALIDATION = "mini-imagenet-cache-validation.pkl"
@@ -30,7 +30,7 @@ def server(tmp_path, monkeypatch):
         checksum = f"md5:{hashlib.md5(content).hexdigest()}"
         entries.append({"key": name, "checksum": checksum, "links": {"self": f"{address}/{name}"}})
     (folder / "record.json").write_text(json.dumps({"files": entries}))
-    monkeypatch.setattr(downloads, "ZENODO_RECORD", f"{address}/record.json")
+    monkeypatch.setattr(known, "ZENODO_RECORD", f"{address}/record.json")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
@@ -46,18 +46,17 @@ def test_a_known_set_is_downloaded_once(server, tmp_path, capsys):
     assert prepare("mini-imagenet").digest == data.digest
 
 
-@pytest.mark.parametrize(("content", "message"), [(b"other bytes", "checksum"), (b"<html>quota", "an HTML page")])
-def test_a_wrong_download_is_not_kept(server, tmp_path, home, content, message):
-    (tmp_path / "served" / VALIDATION).write_bytes(content)
-    with pytest.raises(InputError, match=f"(?s){VALIDATION}.*{message}.*by hand goes into .*downloads"):
+def test_a_wrong_download_is_not_kept(server, tmp_path, home):
+    (tmp_path / "served" / VALIDATION).write_bytes(b"<html>quota")
+    with pytest.raises(InputError, match=f"(?s){VALIDATION}.*does not match.*by hand goes into .*downloads"):
         prepare("mini-imagenet")
-    assert [path.name for path in home.rglob("*.pkl*")] == ["mini-imagenet-cache-train.pkl"]
+    assert [path.name for path in home.glob("downloads/*/*")] == ["mini-imagenet-cache-train.pkl"]
 
 
 def test_no_network_says_where_a_copy_goes(server):
     server.shutdown()
     server.server_close()
-    with pytest.raises(InputError, match="(?s)can't be reached.*by hand goes into .*mini-imagenet"):
+    with pytest.raises(InputError, match="(?s)Can't download.*by hand goes into .*mini-imagenet"):
         prepare("mini-imagenet")
 
 

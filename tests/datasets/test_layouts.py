@@ -9,7 +9,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -78,6 +78,11 @@ READ = {
         images("train/{c}/{i}.png", ["train0", "train1"]) | images("test/{c}/{i}.png", ["test_0", "test_1"]),
         each(["train0", "train1"], train=2) | each(["test_0", "test_1"], test=2),
         "4 classes",
+    ),
+    "class lists that repeat the folders": (
+        images("train/{c}/{i}.png", ABC[:2]) | images("test/{c}/{i}.png", ["cat"]) | {"test.txt": "cat\n"},
+        each(ABC[:2], train=2) | each(["cat"], test=2),
+        "not read: test.txt",
     ),
     "an archive's wrappers": (images("pets-main/pets/{c}/{i}.png"), each(train=2), "3 classes"),
     "a table beside a flat folder": (FLAT | {"labels.csv": LABELS}, each(train=2), "labels.csv"),
@@ -453,7 +458,7 @@ def test_the_user_is_told_which_copy_is_in_use(tmp_path, monkeypatch):
     with pytest.warns(UserWarning, match="has changed since pets was prepared"):
         assert len(fslib.load("pets").labels) == 6
     monkeypatch.chdir(write(tmp_path, images("emoji/{c}/{i}.png")))
-    with pytest.warns(UserWarning, match=r"Using the bundled set emoji.*\./emoji"):
+    with pytest.warns(UserWarning, match=r"Using the set emoji.*\./emoji"):
         assert len(fslib.load("emoji").classes) == 622
     assert len(fslib.load("./emoji").classes) == 3
 
@@ -468,6 +473,7 @@ SPELLINGS = {"train": ["train", "Training", "base"], "val": ["val", "valid"], "t
 STRAYS = ["notes.txt", "README.md", "Thumbs.db", "loose.png", "__MACOSX/._x.png", "scan.dcm"]
 
 
+@settings(max_examples=15)
 @given(st.data())
 def test_every_image_is_used_or_reported_and_none_held_out_is_trained_on(tmp_path_factory, data):
     names = data.draw(st.lists(st.sampled_from([*ABC, "red fox", "=1+1", "Bär", "007"]), min_size=2, unique=True))

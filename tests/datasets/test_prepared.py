@@ -117,7 +117,7 @@ def test_a_set_from_a_newer_fslib_is_refused(tmp_path, write_classes):
         load("set")
 
 
-def test_where_a_set_in_use_cannot_be_renamed_it_is_kept_or_explained(tmp_path, write_classes, monkeypatch):
+def test_where_a_set_in_use_cannot_be_renamed_it_is_kept(tmp_path, write_classes, monkeypatch):
     """So it is on Windows, while a file is memory-mapped."""
     first = prepare(write_classes(tmp_path / "pets"), size=16)
 
@@ -125,8 +125,7 @@ def test_where_a_set_in_use_cannot_be_renamed_it_is_kept_or_explained(tmp_path, 
         raise PermissionError
 
     monkeypatch.setattr(Path, "rename", refuse)
-    assert prepare(tmp_path / "pets", size=16).digest == first.digest
-    with pytest.raises(InputError, match="seems to be in use"):
+    with pytest.raises(InputError, match="has pets open"):
         prepare(tmp_path / "pets", size=32)
     assert load("pets").digest == first.digest
 
@@ -148,7 +147,7 @@ def test_a_damaged_set_is_named_and_a_folders_own_copy_is_made_again(tmp_path, w
         ({"labels": ["a", "b"]}, r"labels must have shape \(3,\)"),
         ({"features": np.full((3, 2), np.nan)}, "NaN or infinity in 3 rows"),
         ({"split": ["train", "train", "later"]}, "'later'"),
-        ({"labels": np.array(["a", "b", "c"], object)}, "Pickled objects are not loaded"),
+        ({"labels": np.array(["a", "b", "c"], object)}, "dtype=str"),
     ],
 )
 def test_ready_features_keep_their_split_or_say_what_is_wrong(tmp_path, change, message):

@@ -112,6 +112,13 @@ def test_tiered_labels_without_names_keep_their_splits_apart(tmp_path):
     assert list(prepare(folder, size=16).classes["id"]) == ["test_0", "test_1", "train_0", "train_1", "val_0", "val_1"]
 
 
+def test_an_archive_with_more_images_than_labels_is_refused(tmp_path):
+    folder = written(tmp_path, tiered_npz)
+    dump(folder / "val_labels.pkl", {"labels": LABELS[:3]})
+    with pytest.raises(InputError, match="val_labels.pkl has 3 labels for 4 images"):
+        prepare(folder, size=16)
+
+
 @pytest.mark.parametrize(("name", "train_classes"), [("cifar-fs", 64), ("fc100", 60)])
 def test_torchvisions_cifar_100(tmp_path, name, train_classes):
     names = sorted(benchmarks().query("dataset == 'cifar-fs'")["id"])
@@ -128,8 +135,8 @@ def test_torchvisions_cifar_100(tmp_path, name, train_classes):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"\n<!DOCTYPE html><title>Google Drive</title>", "is an HTML page.*by hand"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "is a Git LFS pointer.*by hand"),
+        (b"\n<!DOCTYPE html><title>Google Drive</title>", "val.pkl.*a web page"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "val.pkl.*Git LFS pointer"),
         (pickle.dumps({"image_data": np.zeros(99)})[:-40], "Can't load"),
         (pickle.dumps([1]), "should hold a dictionary with image_data"),
     ],

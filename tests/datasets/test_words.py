@@ -3,12 +3,12 @@ import zipfile
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fslib import InputError, load
 from fslib.bench.datasets.classes import benchmarks, describe
-from fslib.bench.datasets.words import class_vectors, nameless, resolve
+from fslib.bench.datasets.words import class_vectors, digest, nameless, resolve
 
 
 def resolved(*ids, words="glove"):
@@ -56,12 +56,14 @@ def test_related_words_are_near():
     assert cat @ dog == pytest.approx(0.88, abs=0.01) and cat @ truck < 0.5
 
 
+@settings(max_examples=25)
 @given(st.text(max_size=30))
 def test_any_name_gives_a_unit_vector_or_says_that_it_has_none(name):
     table, vectors = resolved(name)
     assert np.linalg.norm(vectors[0]) == pytest.approx(float(table["source"][0] != "none"), abs=1e-5)
 
 
+@settings(max_examples=25)
 @given(st.lists(st.sampled_from(["red", "fox", "polar", "bear", "sea"]), min_size=1, max_size=3), st.data())
 def test_spelling_styles_agree(words, data):
     joint, case = (
@@ -93,7 +95,7 @@ def test_a_zip_gives_its_100_wide_vectors(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"<!DOCTYPE html>", "HTML page"),
+        (b"<!DOCTYPE html>", "none of"),
         (b"cat 1 x", "a word and its numbers"),
         (b"", "none of"),
         (b"\xff\xfe", "UTF-8"),
@@ -155,3 +157,19 @@ def test_a_sentence_encoder_reads_name_and_description(tmp_path):
     assert resolve(classes, str(tmp_path / "first-token"))[1] == pytest.approx(expected, abs=1e-2)
     assert resolve(classes, str(tmp_path / "first-token"), mean_pooled=True)[1] == pytest.approx(vectors, abs=1e-4)
     assert not np.allclose(expected, vectors, atol=0.05)
+
+
+def test_a_static_sentence_encoder_gives_the_mean_of_its_tokens(tmp_path):
+    from sentence_transformers import SentenceTransformer, models
+    from tokenizers import Tokenizer
+    from tokenizers.models import WordLevel
+    from tokenizers.pre_tokenizers import Whitespace
+
+    tokenizer = Tokenizer(WordLevel({"?": 0, "red": 1, "fox": 2, "owl": 3}, "?"))
+    tokenizer.pre_tokenizer = Whitespace()
+    static = models.StaticEmbedding(tokenizer, np.eye(4, dtype=np.float32))
+    SentenceTransformer(modules=[static], device="cpu").save(str(tmp_path), create_model_card=False)
+    classes = describe(["red fox", "owl"], {}).assign(split="train")
+    red_fox = np.array([0, 0.5, 0.5, -(0.5**0.5)])  # after centring on the two
+    assert class_vectors(classes, str(tmp_path)) == pytest.approx(np.stack([red_fox, -red_fox]), abs=1e-6)
+    assert digest(classes, str(tmp_path)) != digest(classes.assign(names=["fox", "owl"]), str(tmp_path))

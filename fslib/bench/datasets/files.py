@@ -1,24 +1,16 @@
-"""Tables and pickles that users bring."""
+"""Text and tables that users bring."""
 
 import csv
 import io
-import pickle
 import re
 import unicodedata
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from fslib.errors import InputError
 
 FORMULA = r"(?='*[=+\-@\t\r])"  # how a cell starts that a spreadsheet would run
-NUMPY_PARTS = {"_reconstruct", "_frombuffer", "scalar", "ndarray", "dtype"}
-CONTAINERS = {
-    "collections": {"OrderedDict", "defaultdict"},
-    "builtins": {"list", "dict", "set", "frozenset", "tuple", "bytearray"},
-    "_codecs": {"encode"},  # how pickle protocol 2 writes bytes
-}
 
 
 def tidy(text: str) -> str:
@@ -74,40 +66,3 @@ def fitted(row: list[str], width: int, path: Path, line: int) -> list[str]:
     if any(row[width:]):
         raise InputError(f"{path}, line {line}, has more cells than the header. Quote a cell that holds a separator.")
     return row[:width] + [""] * (width - len(row))
-
-
-def refuse_placeholder(path: Path, origin: str = "") -> None:
-    """Refuse a file that is not the data that its name promises."""
-    with path.open("rb") as file:
-        start = file.read(200).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    for opening, what in {b"<": "an HTML page", b"version https://git-lfs": "a Git LFS pointer"}.items():
-        if start.startswith(opening):
-            advice = "" if origin else " Fetch the real file by hand and put it at that path."
-            raise InputError(f"{origin or path} is {what}, not the data.{advice}")
-
-
-class _DataUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        package = "builtins" if module == "__builtin__" else module
-        from_numpy = package.replace("._core", ".core") in ("numpy", "numpy.core.multiarray", "numpy.core.numeric")
-        if name not in (NUMPY_PARTS if from_numpy else CONTAINERS.get(package, ())):
-            raise pickle.UnpicklingError(f"it refers to {module}.{name}, and only arrays and containers are loaded")
-        return super().find_class(module.replace("numpy.core", "numpy._core"), name)
-
-
-def read_pickle(path: Path) -> Any:
-    """A pickle of arrays and containers, with text keys. Anything else is refused, not executed."""
-    refuse_placeholder(path)
-    try:
-        with path.open("rb") as file:
-            return _text_keys(_DataUnpickler(file, encoding="latin1").load())
-    except (pickle.UnpicklingError, EOFError, ValueError) as error:
-        raise InputError(f"Can't load {path}: {error}") from error
-
-
-def as_text(value: object) -> str:
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-
-
-def _text_keys(value: Any) -> Any:
-    return {as_text(key): _text_keys(item) for key, item in value.items()} if isinstance(value, dict) else value

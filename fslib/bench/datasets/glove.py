@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fslib.bench.datasets.classes import BUNDLED
-from fslib.bench.datasets.files import refuse_placeholder, tidy
+from fslib.bench.datasets.files import tidy
 from fslib.errors import InputError
 
 WIDTH = 100  # of the bundled vectors, and the width taken from a zip that holds several
@@ -97,7 +97,6 @@ def _bundled() -> dict[str, np.ndarray]:
 @lru_cache(4)
 def _read(path: Path, modified: int, wanted: frozenset[str]) -> dict[str, np.ndarray]:
     """The wanted words of a text file. A token may hold spaces."""
-    refuse_placeholder(path)
     found, width = {}, 0
     try:
         for line in _lines(path):
@@ -107,13 +106,9 @@ def _read(path: Path, modified: int, wanted: frozenset[str]) -> dict[str, np.nda
             if line.strip() and tidy(line.split(maxsplit=1)[0]) in wanted:
                 word, *values = line.strip().rsplit(maxsplit=width)
                 found[tidy(word)] = np.array(values, np.float32).reshape(width)
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path} is not UTF-8 text. Of binary vectors (.bin), fetch the text form (.vec or .txt), "
-            "or write it with gensim's save_word2vec_format."
-        ) from error
     except (ValueError, EOFError, gzip.BadGzipFile) as error:
-        raise InputError(f"{path} should have a word and its numbers on each line: {error}") from error
+        advice = "Of binary vectors (.bin), fetch the text form (.vec or .txt)"
+        raise InputError(f"{path} should be UTF-8, with a word and its numbers a line. {advice}: {error}") from error
     if not found:
         raise InputError(f"{path} has a vector for none of the class names' words.")
     if not np.isfinite(list(found.values())).all():

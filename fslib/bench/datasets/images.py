@@ -2,7 +2,6 @@
 
 import io
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -99,7 +98,6 @@ def attempts(pictures: Iterable[Picture], read: Callable[[Picture], np.ndarray])
             raise InputError(f"Can't read image number {number}: {error}") from error
 
     remaining, done = iter(pictures), 0
-    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `upright` refuses these itself
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         while chunk := list(islice(remaining, 256)):
             yield from pool.map(attempt, range(done, done + len(chunk)), chunk)

@@ -2,8 +2,6 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +12,7 @@ import pandas as pd
 
 from fslib.bench import store
 from fslib.bench.datasets import classes, images
-from fslib.bench.datasets.source import SPLITS, Source, rank
+from fslib.bench.datasets.source import FEATURES, SPLITS, Source, rank
 from fslib.bench.progress import progress
 from fslib.episodes import Sampler
 from fslib.errors import InputError, listed
@@ -39,7 +37,7 @@ class ImageSet:
     classes: pd.DataFrame
     images: np.ndarray  # memory-mapped
     labels: np.ndarray
-    parts: np.ndarray  # (N,) the part of the source that each image lay in: 0 train, 1 val, 2 test
+    parts: np.ndarray  # (N,) the split that the source gave each image: 0 train, 1 val, 2 test
     origin: dict[str, Any] = field(default_factory=dict)  # the source's path, unlabelled files, notes and warnings
     packed_files: bytes = field(default=b"", repr=False)  # `files`, with a NUL between them
 
@@ -81,34 +79,35 @@ class ImageSet:
         return "\n  ".join(lines).encode(errors="backslashreplace").decode()  # file names may hold any bytes
 
 
-def write(source: Source, name: str, size: int, origin: dict[str, Any], folder: Path) -> None:
+def write(source: Source, name: str, size: int, origin: dict[str, str], folder: Path) -> None:
     """Stream the images to disk, so that a set may be larger than memory."""
-    table = classes.class_table(name, source)
+    table, split_notes = classes.class_table(name, source)
     labels = pd.Index(table["id"]).get_indexer(pd.Index(source.ids)).astype(np.int64)
-    parts = np.array([rank(part) for part in source.parts], np.int8)
-    if source.features is None:
-        rows, shape, kind = images.decode_all(source.pictures(), size), (len(labels), size, size, 3), "|u1"
-    else:
-        rows, shape, kind = iter(source.features), source.features.shape, "<f4"
+    parts = np.array([rank(split) for split in source.table["split"]], np.int8)
+    column, is_features = source.table["image"], source.layout == FEATURES
+    rows = column if is_features else images.decode_all((each() if callable(each) else each for each in column), size)
+    kind, shape = ("<f4", column.iloc[0].shape) if is_features else ("|u1", (size, size, 3))
 
     digest, hashes = _start_of_digest(labels, parts, table), []
-    with (folder / "images.npy").open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": kind, "fortran_order": False, "shape": shape})
-        for row in progress(rows, f"preparing {name}", len(labels)):
-            file.write(row.data)
-            digest.update(row.data)
-            hashes.append(hash(row.tobytes()))
-    if len(hashes) != len(labels):
-        raise InputError(f"The source of {name} has {len(labels)} labels but {len(hashes)} images.")
+    try:
+        with (folder / "images.npy").open("wb") as file:
+            header = {"descr": kind, "fortran_order": False, "shape": (len(labels), *shape)}
+            np.lib.format.write_array_header_1_0(file, header)
+            for row in progress(rows, f"preparing {name}", len(labels)):
+                file.write(row.data)
+                digest.update(row.data)
+                hashes.append(hash(row.tobytes()))
+    except InputError:
+        (folder / "images.npy").unlink()
+        raise
     _warn_of_copies(source, np.array(hashes), labels * len(SPLITS) + parts)
 
-    root = os.path.join(origin.get("path", ""), "")  # noqa: PTH118 (a Path drops the last separator)
-    files = "\0".join(file.removeprefix(root) for file in source.files).replace(os.sep, "/")
-    packed = np.frombuffer(files.encode(errors="surrogateescape"), np.uint8)
+    files = "\0".join(file.removeprefix(origin.get("path", "") + os.sep) for file in source.files)
+    packed = np.frombuffer(files.replace(os.sep, "/").encode(errors="surrogateescape"), np.uint8)
     np.savez(folder / "labels.npz", labels=labels, parts=parts, files=packed)
-    told = {"notes": source.account(), "split_notes": source.split_notes, "warnings": source.warnings}
+    told = {"notes": source.account(), "split_notes": split_notes, "warnings": source.warnings}
     record = {
-        "format": IMAGES_FORMAT if source.features is None else FEATURES_FORMAT,
+        "format": FEATURES_FORMAT if is_features else IMAGES_FORMAT,
         "name": name,
         "layout": source.layout,
         "digest": digest.hexdigest()[:16],
@@ -116,6 +115,29 @@ def write(source: Source, name: str, size: int, origin: dict[str, Any], folder: 
         "origin": origin | told | {"unlabelled": source.unlabelled},
     }
     store.write_record(folder / "set.json", record | {"checksum": store.digest(record)})
+
+
+def read(folder: Path) -> ImageSet:
+    """Open a prepared set, and check that its files are whole."""
+    try:
+        record = store.read_record(path := folder / "set.json", FEATURES_FORMAT)
+        if (checksum := record.pop("checksum", None)) and checksum != store.digest(record):
+            raise ValueError("it has changed")
+        name, layout, digest = record["name"], record["layout"], record["digest"]
+        table = pd.DataFrame(record["classes"])[["id", "names", "definition", "split"]]
+        with (path := folder / "labels.npz").open("rb") as file:
+            content = dict(np.load(file))
+        labels, parts, files = content["labels"], content["parts"], bytes(content.get("files", b""))
+        pixels = np.load(path := folder / "images.npy", mmap_mode="r")
+        start = _start_of_digest(labels, parts, table)
+        found = store.remembered(path, start.hexdigest(), lambda: _completed(start, pixels))
+        if found != digest or len(pixels) != len(labels) or pixels.dtype.str not in ("|u1", "<f4"):
+            raise ValueError("it has changed")
+    except (InputError, PermissionError):
+        raise
+    except store.DAMAGE as error:
+        raise InputError(f"{path} is damaged or missing. Prepare the set again with `fslib prepare`.") from error
+    return ImageSet(name, folder, layout, digest, table, pixels, labels, parts, record.get("origin", {}), files)
 
 
 def _start_of_digest(labels: np.ndarray, parts: np.ndarray, table: pd.DataFrame) -> "hashlib._Hash":
@@ -130,48 +152,12 @@ def _completed(digest: "hashlib._Hash", pixels: np.ndarray) -> str:
 
 
 def _warn_of_copies(source: Source, hashes: np.ndarray, places: np.ndarray) -> None:
-    """Warn of images whose pixels stand in another class or part too."""
+    """Warn of images whose pixels stand in another class or split too."""
     _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
     originals = firsts[groups]
-    copies = np.flatnonzero(places != places[originals])
-    if len(copies):
-        pair = (copies[0], originals[copies[0]])
-        names = [source.files[row] if source.files else f"number {row} ({source.ids[row]})" for row in pair]
+    if len(copies := np.flatnonzero(places != places[originals])):
+        names = source.files or [f"number {row} ({id_})" for row, id_ in enumerate(source.ids)]
         source.warnings.append(
             f"{len(copies)} of the images are copies of one in another split or class, which can distort an "
-            f"accuracy. For example, {names[0]} is a copy of {names[1]}."
+            f"accuracy. For example, {names[copies[0]]} is a copy of {names[originals[copies[0]]]}."
         )
-
-
-def read(folder: Path) -> ImageSet:
-    """Open a prepared set, and check that its files are whole."""
-    with _whole(folder / "set.json") as path:
-        record = store.read_record(path, FEATURES_FORMAT)
-        if (checksum := record.pop("checksum", None)) and checksum != store.digest(record):  # older sets have none
-            raise ValueError("it has changed")
-        name, layout, digest = record["name"], record["layout"], record["digest"]
-        table = pd.DataFrame(record["classes"])[["id", "names", "definition", "split"]]
-    with _whole(folder / "labels.npz") as path, path.open("rb") as file:
-        content = np.load(file)
-        labels, parts = content["labels"], content["parts"]
-        files = content["files"].tobytes() if "files" in content else b""
-        if len(parts) != len(labels) or labels.max() != len(table) - 1:
-            raise ValueError("it belongs to another set")
-    with _whole(folder / "images.npy") as path:
-        pixels = np.load(path, mmap_mode="r")
-        start = _start_of_digest(labels, parts, table)
-        found = store.remembered(path, start.hexdigest(), lambda: _completed(start, pixels))
-        if found != digest or len(pixels) != len(labels) or pixels.dtype.str not in ("|u1", "<f4"):
-            raise ValueError("it has changed")
-    return ImageSet(name, folder, layout, digest, table, pixels, labels, parts, record.get("origin", {}), files)
-
-
-@contextmanager
-def _whole(path: Path) -> Iterator[Path]:
-    try:
-        yield path
-    except (InputError, PermissionError):
-        raise
-    except store.DAMAGE as error:
-        state = "damaged" if path.exists() else "missing"
-        raise InputError(f"{path} is {state}. Prepare the set again with `fslib prepare`.") from error

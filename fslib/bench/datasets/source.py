@@ -1,50 +1,37 @@
-"""What a reader finds: images with their class and part, and an account of all that it passed over."""
+"""What every reader gives: one table of (image, label, split), and an account of all that it passed over."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-import numpy as np
-
-from fslib.bench.datasets.images import Picture
-from fslib.bench.datasets.tree import Folder
-from fslib.errors import listed
+import pandas as pd
 
 SPLITS = ("train", "val", "test")
-PARTS = {
+SPLIT_WORDS = {
     **dict.fromkeys(["train", "training", "base", "background"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "validate", "dev", "eval"], "val"),
     **dict.fromkeys(["test", "testing", "novel", "evaluation", "holdout", "heldout"], "test"),
 }
 FILLERS = {"set", "data", "dataset", "images", "img", "imgs", "split", "meta", "seg"}  # as in `train_images`
+UNLABELLED = {"unlabelled", "unlabeled", "nolabel", "nolabels", "notlabelled", "notlabeled", "tolabel", "untagged"}
+UNLABELLED |= {"unannotated", "unsorted", "unsup", "uncategorised", "uncategorized"}
 TABLE = "a CSV with the header filename,label and optionally split"
+FEATURES = "ready features"  # the layout whose images are vectors
 
-# Why an image has no class. The first is no reason to leave it out.
-UNLABELLED, LOOSE = "unlabelled", "in no class folder"
-BESIDE, HELD_OUT = "beside the split folders", "held out, with no label"
-
-# How people say that there is no label: in a folder's name or a cell, in a cell alone, and perhaps.
-MARKS = {"unlabelled", "unlabeled", "nolabel", "nolabels", "notlabelled", "notlabeled", "tolabel", "untagged"}
-MARKS |= {"unannotated", "unsorted", "unsup", "uncategorised", "uncategorized"}
-MISSING = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?", "-"}
-DOUBTFUL = {"unknown", "unclassified", "none", "na", "nan", "null", "todo"}
+Row = tuple[Any, str, str]
 
 
-class Place(NamedTuple):
-    """What a reader says of one image file. A part is one of SPLITS, or empty."""
-
-    label: str
-    part: str
-    reason: str = UNLABELLED  # why the label is empty, if it is. A table with no column of labels gives none
+def table_of(rows: Iterable[Row] = ()) -> pd.DataFrame:
+    """An image is a file's path, an array, or a function that loads one. A label or a split may be empty."""
+    return pd.DataFrame(list(rows), columns=["image", "label", "split"], dtype=object)
 
 
 @dataclass(frozen=True)
 class Hints:
-    """What the user states of a folder, so that nothing need be guessed."""
+    """What the user states of a folder. Its `repr` is part of the key of a set that is prepared on first use."""
 
     labels: str | None = None  # the one table to read, or "none"
     label_column: str | None = None
@@ -59,61 +46,35 @@ NO_HINTS = Hints()
 
 @dataclass
 class Source:
-    """Each image's class id and part, in the order of `pictures`."""
+    """A reading of some data. After `validation.check`, every row of `table` has a label."""
 
     layout: str
-    ids: list[str] = field(default_factory=list)
-    parts: list[str] = field(default_factory=list)
-    files: list[str] = field(default_factory=list)  # the pictures, where they are files
-    groups: list[Iterable[Picture]] = field(default_factory=list)  # the pictures, where archives hold them
-    features: np.ndarray | None = None  # ready vectors, in place of pictures
-    names: dict[str, str] = field(default_factory=dict)
+    table: pd.DataFrame = field(default_factory=table_of)
+    names: dict[str, str] = field(default_factory=dict)  # by label
     descriptions: dict[str, str] = field(default_factory=dict)
-    left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # image files, by the reason
+    left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # files, by the reason
     unlabelled: list[str] = field(default_factory=list)  # files that are marked as having no label
     empty: list[Path] = field(default_factory=list)  # class folders with nothing in them
     notes: list[str] = field(default_factory=list)
-    split_notes: list[str] = field(default_factory=list)  # how the classes were split, for few-shot runs
     warnings: list[str] = field(default_factory=list)
-    numbering: dict[str, str] = field(default_factory=dict)  # the class folder that a list calls by a number
-    doubts: list[str] = field(default_factory=list)  # of tables that list the images, and were not understood
 
-    def place(self, places: dict[str, Place]) -> None:
-        """Take what a reader gave, with the training images first."""
-        for file, (label, part, reason) in sorted(places.items(), key=lambda item: rank(item[1].part)):
-            if label:
-                self.files.append(file)
-                self.ids.append(label)
-                self.parts.append(part)
-            elif rank(part) and reason in (UNLABELLED, LOOSE):
-                self.left_out[HELD_OUT].append(file)
-            else:
-                (self.unlabelled if reason == UNLABELLED else self.left_out[reason]).append(file)
+    @property
+    def ids(self) -> list[str]:
+        return list(self.table["label"])
 
-    def add(self, part: str, ids: Sequence[str], pictures: Iterable[Picture]) -> None:
-        self.ids += ids
-        self.parts += [part] * len(ids)
-        self.groups.append(pictures)
+    @property
+    def files(self) -> list[str]:
+        """Each row's file. Empty where archives hold the images."""
+        return [image for image in self.table["image"] if isinstance(image, str)]
 
-    def pictures(self) -> Iterator[Picture]:
-        return chain(self.files, *self.groups)
-
-    def leave_out(self, unwanted: Sequence[bool], reason: str) -> None:
-        """Move the files that are marked into the account."""
-        self.left_out[reason] += [file for file, marked in zip(self.files, unwanted, strict=True) if marked]
-        for column in (self.files, self.ids, self.parts):
-            column[:] = [value for value, marked in zip(column, unwanted, strict=True) if not marked]
-
-    def note_unread(self, paths: list[Path], root: Folder) -> None:
-        accounted = {"names.csv", "words.txt", *(Path(file).name.lower() for file in chain(*root.unusable().values()))}
-        if names := [path.relative_to(root.path) for path in paths if path.name.lower() not in accounted]:
-            self.notes.append(f"Other files, not read: {listed(sorted(names, key=lambda path: len(path.parts)), 5)}.")
-        if outputs := [folder.path for folder in root.walk() if folder.is_output]:
-            self.notes.append(f"Folders of saved models or results, not read: {listed(outputs, 3)}.")
+    def leave_out(self, rows: pd.Series, reason: str) -> None:
+        """Move the rows of a boolean mask from the table into the account."""
+        self.left_out[reason] += list(self.table["image"][rows])
+        self.table = self.table[~rows]
 
     def account(self) -> list[str]:
         """Lines that say what was left out, and what else a user should know of the reading."""
-        lines = account_of(len(self.ids) + len(self.unlabelled), self.left_out)
+        lines = account_of(len(self.table) + len(self.unlabelled), self.left_out)
         if self.unlabelled:
             count, first = len(self.unlabelled), self.unlabelled[0]
             lines.append(f"{count} unlabelled images (such as {first}) are no class. Notebook 06 learns from them.")
@@ -133,17 +94,17 @@ def words_of(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", spaced.lower())
 
 
-def part_of(name: str) -> str:
-    """The part that a name speaks of, or the empty string if it speaks of none or of several."""
-    parts = {PARTS[word] for word in words_of(name) if word in PARTS}
-    return parts.pop() if len(parts) == 1 else ""
+def split_of(name: str) -> str:
+    """The split that a name speaks of, or the empty string if it speaks of none or of several."""
+    splits = {SPLIT_WORDS[word] for word in words_of(name) if word in SPLIT_WORDS}
+    return splits.pop() if len(splits) == 1 else ""
 
 
-def rank(part: str) -> int:
-    """A part's number. Images in no part count as training images."""
-    return SPLITS.index(part or "train")
+def rank(split: str) -> int:
+    """A split's number. Images in no split count as training images, so only held-out ones rank above 0."""
+    return SPLITS.index(split or "train")
 
 
 def is_unlabelled(name: str) -> bool:
     """Whether a folder's name or a cell says that there is no label, as `no_label` and `Unlabeled images` do."""
-    return "".join(word for word in words_of(name) if word not in FILLERS and word not in PARTS) in MARKS
+    return "".join(word for word in words_of(name) if word not in FILLERS and word not in SPLIT_WORDS) in UNLABELLED

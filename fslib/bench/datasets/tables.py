@@ -1,14 +1,16 @@
 """The reader of label tables: a CSV, TSV or text list with a column of images, and a label or a split for them."""
 
+import os
 import re
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from fslib.bench.datasets.files import fitted, from_cell, read_rows, tidy
-from fslib.bench.datasets.lookup import Lookup
-from fslib.bench.datasets.source import MISSING, SPLITS, Hints, Place, Source, is_unlabelled, part_of, words_of
+from fslib.bench.datasets.folders import Place
+from fslib.bench.datasets.source import SPLITS, Hints, is_unlabelled, rank, split_of, words_of
 from fslib.bench.datasets.tree import IMAGES
 from fslib.errors import InputError, listed
 
@@ -19,50 +21,133 @@ LABEL_HEADERS = ["label", "labels", "classname", "class", "category", "species",
 FLAG_HEADERS = {"istrain": "train", "istraining": "train", "isval": "val", "isvalid": "val", "istest": "test"}
 NO_LABELS = {"width", "height", "size", "date", "license", "licence", "source", "author", "caption", "text", "url"}
 NO_LABELS |= {"x", "w", "h", "xmin", "ymin", "xmax", "ymax"}
+MISSING = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?", "-"}
 IMAGE_NAME = "(?i)(?:" + "|".join(map(re.escape, IMAGES)) + r")(?=\s|$)"  # how it ends
-Rows = list[tuple[str, Place]]
 
 
-def read(path: Path, lookup: Lookup, hints: Hints, source: Source) -> Rows:
-    """Each image that a table lists, with the label and the part that it gives. Empty if it is no label table."""
-    table, has_header = _load(path, lookup, hints)
-    files = _stated(table, hints.path_column) if hints.path_column else _file_column(table)
-    is_guess = "probability" in map(_plain, table.columns)
-    if files is None or (is_guess and not hints.labels and _lies_outside(table[files].iloc[0], lookup.root)):
-        return []
-    split = _split_column(table.drop(columns=files))
-    parts = [part_of(path.stem)] * len(table) if split is None else _parts(table[split], path)
-    rows = zip(table[files].map(from_cell), table.to_numpy().tolist(), parts, strict=True)
-    found = pd.Series([lookup.find(cell, row, part, path) for cell, row, part in rows], table.index, object)
-    missing = [f"{cell or 'an empty cell'} (line {line})" for line, cell in table[files][found.isna()].items()]
-    if missing and (found.any() or any(parts) or hints.labels):
-        advice = "" if found.any() else " If another column holds their paths, name it with --path-column."
-        raise InputError(f"{path} lists images that are not under {lookup.root}: {listed(missing, 5)}.{advice}")
-    if missing:
-        source.warnings.append(f"{path} was not read, as none of its images is here, such as {missing[0]}.")
-        return []
+class Lookup:
+    """The images under `root` by each ending of their path, such as `cat/1` and `1` for `cat/1.jpg`."""
 
-    folders = found.map(lambda file: lookup.places[file].label)
-    others = table.drop(columns=[files, split] if split else files)
-    stated = hints.label_column
-    label = _stated(table, stated) if stated else _label_column(others, has_header, folders, path)
-    are_boxes = not has_header and others.shape[1] == 4 and all(map(str.isdigit, others.iloc[0]))  # Tiny ImageNet's
-    if label is None and (stated or (not are_boxes and _may_hold_labels(others, folders))):
-        cause = f"{path} lists the images, but has no column {stated or 'label'}."
-        advice = f"If one of {listed(others.columns)} holds the classes, name it with --label-column."
-        source.doubts.append(f"{cause} {advice} To go by the folders, give --labels none.")
-    if label is None and not has_header and others.shape[1] == 1 and is_renaming(others.iloc[:, 0], folders):
-        source.numbering |= dict(zip(others.iloc[:, 0], folders, strict=True))
-    if label is None:
-        return [(file, Place("", part, "")) for file, part in zip(found, parts, strict=True) if part]
-    if is_guess:
-        source.warnings.append(f"{path} looks like fslib's own guesses. Every label in it is taken as right.")
-    labels = table[label].map(tidy).map(from_cell)
-    marks = {cell for cell in set(labels) - set(hints.classes) if cell in MISSING or is_unlabelled(cell)}
-    marks |= {"-1"} & set(labels) if labels[~labels.isin(marks)].nunique() > 2 else set()  # -1 and 1 are two classes
-    if words := sorted(mark for mark in marks if mark and not is_unlabelled(mark)):
-        source.warnings.append(f"{path}: {listed(map(repr, words))} was read as no label. If it is a class, rename it.")
-    return list(zip(found, map(Place, labels.mask(labels.isin(marks), ""), parts), strict=True))
+    def __init__(self, root: Path, places: dict[str, Place]) -> None:
+        self.root, self.places, self.files = root, places, defaultdict[tuple[str, ...], list[str]](list)
+        for file in places:
+            steps = _steps(file.removeprefix(f"{root}{os.sep}"))
+            for depth in range(len(steps)):
+                self.files[steps[depth:]].append(file)
+        self._folders = {step for steps in self.files for step in steps[:-1]} - {root.name.lower()}
+
+    def find(self, cell: str, others: Sequence[str], split: str, table: Path) -> str | None:
+        """The one file that a row means. One of its `others` cells may name the file's folder."""
+        steps = _steps(cell)
+        while len(steps) > 1 and steps not in self.files and steps[0] not in self._folders:
+            steps = steps[1:]  # a folder that is not here, as on another computer
+        files = self.files.get(steps, [])
+        if len(files) > 1:
+            files = next(filter(None, (self.files.get(_steps(other) + steps) for other in others)), files)
+        if cell.lower().endswith(IMAGES):
+            files = [file for file in files if file.lower().endswith(Path(cell).suffix.lower())]
+        if len(files) > 1:
+            bases = (table.parent, table.parent / "images", self.root / "images")
+            exact = {os.path.normpath(base / cell.replace("\\", "/")) for base in bases}
+            files = [file for file in files if exact & {file, file.rpartition(".")[0]}] or files
+            files = [file for file in files if file.startswith(f"{table.parent}{os.sep}")] or files
+            files = [file for file in files if rank(self.places[file].split) == rank(split)] or files
+        if len(files) > 1:
+            raise InputError(f"{table}: {cell} could be {listed(files, 2)}. Write its path from the table.")
+        return files[0] if files else None
+
+
+class LabelTables:
+    """What some tables say together. They may complete each other, but not disagree."""
+
+    def __init__(self, paths: list[Path], lookup: Lookup, hints: Hints) -> None:
+        self.lookup, self.hints = lookup, hints
+        self.splits: dict[str, str] = {}  # of every listed file, in the tables' order
+        self.labels: dict[str, str] = {}  # of those in a table that has a column of labels
+        self.warnings: list[str] = []
+        self._doubts: list[str] = []  # of tables whose column of labels was not found
+        self._numbering: dict[str, str] = {}  # the class folder that a list calls by a number
+        listings = {path: rows for path in paths if (rows := self._read(path))}
+        self.paths = list(listings)
+        self._merge(listings)
+        if self._doubts and not any(self.labels.values()):
+            raise InputError(self._doubts[0])
+        self.warnings += self._doubts[:3]
+
+    def _read(self, path: Path) -> Sequence[tuple[str, str | None, str]]:
+        """The file, label and split of each row. Empty if this is no label table."""
+        lookup, hints = self.lookup, self.hints
+        table, has_header = _load(path, lookup, hints)
+        file_column = _stated(table, hints.path_column) if hints.path_column else _file_column(table)
+        is_guess = bool(_named(table, ["probability"]))
+        if file_column is None or (is_guess and not hints.labels and _lies_outside(table[file_column], lookup.root)):
+            return []
+        split_column = _split_column(table.drop(columns=file_column))
+        splits = _splits(table[split_column], path) if split_column else [split_of(path.stem)] * len(table)
+        rows = zip(table[file_column].map(from_cell), table.to_numpy().tolist(), splits, strict=True)
+        files = pd.Series([lookup.find(cell, row, split, path) for cell, row, split in rows], table.index, object)
+        missing = [f"{x or 'an empty cell'} (line {line})" for line, x in table[file_column][files.isna()].items()]
+        if missing and (files.any() or any(splits) or hints.labels):
+            advice = "" if files.any() else " If another column holds their paths, name it with --path-column."
+            raise InputError(f"{path} lists images that are not under {lookup.root}: {listed(missing, 5)}.{advice}")
+        if missing:
+            self.warnings.append(f"{path} was not read, as none of its images is here, such as {missing[0]}.")
+            return []
+
+        folders = files.map(lambda file: lookup.places[file].label)
+        others = table.drop(columns=[file_column, split_column or file_column])
+        stated = hints.label_column
+        if column := _stated(table, stated) if stated else _label_column(others, has_header, folders, path):
+            if is_guess:
+                self.warnings.append(f"{path} looks like fslib's own guesses. Every label in it is taken as right.")
+            return list(zip(files, self._labels(table[column], path), splits, strict=True))
+        if stated or _may_hold_labels(others, has_header, folders):
+            cause = f"{path} lists the images, but has no column {stated or 'label'}."
+            advice = f"If one of {listed(others.columns)} holds the classes, name it with --label-column."
+            self._doubts.append(f"{cause} {advice} To go by the folders, give --labels none.")
+        if not has_header and others.shape[1] == 1 and is_renaming(others.iloc[:, 0], folders):
+            self._numbering |= dict(zip(others.iloc[:, 0], folders, strict=True))
+        return [(file, None, split) for file, split in zip(files, splits, strict=True) if split]
+
+    def _labels(self, column: pd.Series, path: Path) -> pd.Series:
+        """A column's labels, with the empty string for each way to say that there is none."""
+        labels = column.map(tidy).map(from_cell)
+        marks = {cell for cell in set(labels) - set(self.hints.classes) if cell in MISSING or is_unlabelled(cell)}
+        if len(set(labels) - marks) > 2:  # -1 and 1 are two classes
+            marks |= {"-1"} & set(labels)
+        if words := listed(sorted(repr(mark) for mark in marks if mark and not is_unlabelled(mark))):
+            self.warnings.append(f"{path}: {words} was read as no label. If it is a class, rename it.")
+        return labels.mask(labels.isin(marks), "")
+
+    def _merge(self, listings: dict[Path, Sequence[tuple[str, str | None, str]]]) -> None:
+        firsts: dict[str, Path] = {}
+
+        def add(known: dict[str, str], file: str, new: str, path: Path) -> None:
+            old, first = known.get(file), firsts.setdefault(file, path)
+            if old and new and old != new:
+                raise InputError(
+                    f"{file} is {old!r} in {first}, but {new!r} in {path}. An image has one class and one split: "
+                    "remove a row, or name the one table to read with --labels."
+                )
+            known[file] = old or new
+
+        for path, file, label, split in [(table, *row) for table in listings for row in listings[table]]:
+            if label is not None:
+                add(self.labels, file, self._numbering.get(label, label), path)
+            add(self.splits, file, split, path)
+            if split == "train" and rank(self.lookup.places[file].split):
+                raise InputError(f"{path} trains on {file}, which its folder holds out. Move it or give --labels none.")
+
+
+def is_renaming(labels: Collection[str], folders: Collection[str]) -> bool:
+    """Whether two lists of labels group the images alike."""
+    return len(set(zip(labels, folders, strict=True))) == len(set(labels)) == len(set(folders) - {""})
+
+
+def _steps(path: str) -> tuple[str, ...]:
+    """A path as any system would type it, without the extension."""
+    path = tidy(path).replace("\\", "/").lower()
+    return tuple((path.rpartition(".")[0] if path.endswith(IMAGES) else path).split("/"))
 
 
 def _plain(header: str) -> str:
@@ -82,7 +167,7 @@ def _load(path: Path, lookup: Lookup, hints: Hints) -> tuple[pd.DataFrame, bool]
             break
     else:
         header = []
-    if header and not rows and part_of(path.stem):
+    if header and not rows and split_of(path.stem):
         raise InputError(f"{path} has a header but no rows.")
     if header and _plain(header[-1]) in LABEL_HEADERS:  # a label with a separator in it must not be cut short
         rows = {line: fitted(row, len(header), path, line) for line, row in rows.items()}
@@ -99,16 +184,16 @@ def _load(path: Path, lookup: Lookup, hints: Hints) -> tuple[pd.DataFrame, bool]
 def _rejoined(words: list[str], lookup: Lookup) -> list[str]:
     """In a list such as `red fox/1.jpg Cessna 172`, spaces stand inside the cells too."""
     end = next((number + 1 for number, word in enumerate(words) if word.lower().endswith(IMAGES)), 1)
-    start = next((number for number in range(end) if lookup.knows(" ".join(words[number:end]))), end - 1)
+    start = next((number for number in range(end) if _steps(" ".join(words[number:end])) in lookup.files), end - 1)
     rest = " ".join(words[end:])
     label = re.fullmatch(r"(.*?[^\W\d_].*?)(?: (train|val|test))?(?:(?: [\d.]+){4})?", rest)  # its split and box follow
     after = filter(None, label.groups()) if label else words[end:]
     return [*filter(None, [" ".join(words[:start])]), " ".join(words[start:end]), *after]
 
 
-def _lies_outside(cell: str, root: Path) -> bool:
-    """Whether a cell is the path of a file elsewhere, as in the answers for another folder."""
-    return Path(cell).is_file() and not Path(cell).resolve().is_relative_to(root.resolve())
+def _lies_outside(paths: pd.Series, root: Path) -> bool:
+    """Whether a column's paths lead to files elsewhere, as in the answers for another folder."""
+    return any(path.is_file() and not path.resolve().is_relative_to(root.resolve()) for path in map(Path, paths[:1]))
 
 
 def _stated(table: pd.DataFrame, name: str) -> str | None:
@@ -128,19 +213,19 @@ def _file_column(table: pd.DataFrame) -> str | None:
 
 def _split_column(table: pd.DataFrame) -> str | None:
     unnamed = table.drop(columns=_named(table, LABEL_HEADERS))
-    by_cells = [name for name, cells in unnamed.items() if cells.any() and all(map(part_of, set(cells) - {""}))]
+    by_cells = [name for name, cells in unnamed.items() if cells.any() and all(map(split_of, set(cells) - {""}))]
     return next(iter([*_named(table, ["split", "partition", *FLAG_HEADERS]), *map(str, by_cells)]), None)
 
 
-def _parts(column: pd.Series, path: Path) -> list[str]:
-    flag, parts = FLAG_HEADERS.get(_plain(str(column.name))), {cell: part_of(cell) for cell in set(column)}
-    if flag:
+def _splits(column: pd.Series, path: Path) -> list[str]:
+    answers = {}
+    if flag := FLAG_HEADERS.get(_plain(str(column.name))):
         answers = dict.fromkeys(["true", "yes", "1"], flag)
         answers |= dict.fromkeys(["false", "no", "0"], "test" if flag == "train" else "train")
-        parts = {cell: answers.get(cell.lower(), part) for cell, part in parts.items()}
-    for line, cell in column[column.map(parts) == ""].items():
+    splits = column.map({cell: answers.get(cell.lower(), split_of(cell)) for cell in set(column)})
+    for line, cell in column[splits == ""].items():
         raise InputError(f"{path}, line {line}: {cell!r} is no split. Use a column split with {listed(SPLITS)}.")
-    return list(column.map(parts))
+    return list(splits)
 
 
 def _label_column(table: pd.DataFrame, has_header: bool, folders: pd.Series, path: Path) -> str | None:
@@ -152,13 +237,10 @@ def _label_column(table: pd.DataFrame, has_header: bool, folders: pd.Series, pat
     return next(iter([*_named(table, LABEL_HEADERS), *only]), None)
 
 
-def _may_hold_labels(table: pd.DataFrame, folders: pd.Series) -> bool:
+def _may_hold_labels(table: pd.DataFrame, has_header: bool, folders: pd.Series) -> bool:
     """Whether a column groups the images, and none groups them as their folders do."""
+    if not has_header and table.shape[1] == 4 and all(map(str.isdigit, table.iloc[0])):
+        return False  # Tiny ImageNet's boxes
     columns = [table[name] for name in table.columns if _plain(name) not in NO_LABELS]
     groups = any(1 < cells.nunique() < len(cells) or not folders.any() for cells in columns)
     return groups and not any(is_renaming(cells, folders) for cells in columns)
-
-
-def is_renaming(labels: Collection[str], folders: Collection[str]) -> bool:
-    """Whether two lists of labels group the images alike."""
-    return len(set(zip(labels, folders, strict=True))) == len(set(labels)) == len(set(folders) - {""})

@@ -1,11 +1,13 @@
 """What lies on disk under a folder: one listing, which every reader and count goes by."""
 
+import hashlib
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fslib.errors import InputError
+from fslib.errors import InputError, listed
 
 IMAGES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".bmp", ".gif", ".tif", ".tiff"),
@@ -19,6 +21,8 @@ VIDEOS = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".asf", ".mpg
 TABLES = (".csv", ".tsv", ".txt")
 STRUCTURED = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".xml", ".lst", ".manifest")
 SEALED = (".xlsx", ".xls", ".ods", ".numbers", ".mat", ".parquet", ".npy", ".xmp", ".ddb")
+DATA = TABLES + STRUCTURED + SEALED
+WATCHED = (*DATA, *FOREIGN, *VIDEOS, ".pkl", ".pickle", ".npz", "")  # beside images, what a reading depends on
 STRAYS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}
 # A folder with one of these sets of files is fslib's own output, whose plots are no data.
 OUTPUTS = (
@@ -57,14 +61,15 @@ class Folder:
         kinds = {"videos": VIDEOS, "in a format that needs converting to PNG or JPEG": FOREIGN}
         return {kind: [file for file in self.all_others() if file.lower().endswith(kinds[kind])] for kind in kinds}
 
+    def notes_on_unread(self, paths: list[Path]) -> list[str]:
+        """Name the files that gave nothing, and the folders of results."""
+        unread = [p for p in paths if not p.name.lower().endswith(("names.csv", "words.txt", *FOREIGN, *VIDEOS))]
+        unread = sorted(unread, key=lambda path: len(path.parts)) + [f.path for f in self.walk() if f.is_output]
+        return [f"Other files, not read: {listed((p.relative_to(self.path) for p in unread), 5)}."] if unread else []
+
     def filled(self) -> list["Folder"]:
         """The subfolders with an image in or below them."""
         return [folder for folder in self.folders if any(inner.images for inner in folder.walk())]
-
-
-def is_stray(name: str) -> bool:
-    """Whether a file or folder is what an editor or an operating system left behind."""
-    return name.startswith((".", "~$")) or name in STRAYS
 
 
 def scan(path: Path, above: tuple[Path, ...] = ()) -> Folder:
@@ -72,7 +77,8 @@ def scan(path: Path, above: tuple[Path, ...] = ()) -> Folder:
     if not path.is_dir():
         raise InputError(f"{path} is not a folder." if path.exists() else f"The folder {path} does not exist.")
     folder, real = Folder(path), path.resolve()
-    entries = sorted((entry for entry in os.scandir(path) if not is_stray(entry.name)), key=lambda entry: entry.name)
+    entries = [entry for entry in os.scandir(path) if not entry.name.startswith((".", "~$"))]
+    entries = sorted((entry for entry in entries if entry.name not in STRAYS), key=lambda entry: entry.name)
     names = {entry.name for entry in entries}
     if above and any(output <= names for output in OUTPUTS):
         return Folder(path, is_output=True)
@@ -82,3 +88,16 @@ def scan(path: Path, above: tuple[Path, ...] = ()) -> Folder:
         elif not (entry.is_symlink() and any(seen.is_relative_to(Path(entry).resolve()) for seen in (*above, real))):
             folder.folders.append(scan(Path(entry), (*above, real)))
     return folder
+
+
+def fingerprint(path: Path, table: str | None = None) -> str:
+    """Changes whenever a file that a reader may use does. The label `table` may lie elsewhere."""
+    digest = hashlib.sha256()
+    if table and Path(table).expanduser().is_file():
+        digest.update(Path(table).expanduser().read_bytes())
+    for folder in [Folder(path, others=[str(path)])] if path.is_file() else scan(path).walk():
+        for file in folder.images + [file for file in folder.others if Path(file).suffix.lower() in WATCHED]:
+            with suppress(FileNotFoundError):  # a broken link, which the reader reports
+                stat = os.stat(file)  # noqa: PTH116 (a Path for each image is slow)
+                digest.update(f"{file!r} {stat.st_size} {stat.st_mtime_ns}".encode())
+    return digest.hexdigest()[:16]

@@ -28,11 +28,9 @@ def resolve(classes: pd.DataFrame, words: str = "glove", mean_pooled: bool = Fal
     `mean_pooled` overrules a sentence encoder's own pooling, as models of format 1 need.
     """
     readings, matrix = _read(classes, words, mean_pooled)
-    table = classes[["id", "names"]].assign(
-        source=[source for source, _ in readings],
-        words=[text for _, text in readings],
-        same_as=_twins(list(classes["id"]), matrix),
-    )
+    table = classes[["id", "names"]].assign(source=[each[0] for each in readings], words=[each[1] for each in readings])
+    firsts = table["id"].groupby(np.array([hash(row.tobytes()) for row in matrix])).transform("first")
+    table["same_as"] = firsts.where((firsts != table["id"]) & matrix.any(1), "")
     matrix = np.stack([vector / (np.linalg.norm(vector) or 1) for vector in matrix])
     return table, matrix.astype(np.float32)
 
@@ -40,22 +38,17 @@ def resolve(classes: pd.DataFrame, words: str = "glove", mean_pooled: bool = Fal
 def _read(classes: pd.DataFrame, words: str, mean_pooled: bool = False) -> tuple[glove.Readings, np.ndarray]:
     path = Path(words).expanduser()
     if words == "glove":
-        readings, matrix = glove.vectors(classes, None)
-    elif words in ENCODERS:
-        readings, matrix = _from_sentences(classes, ENCODERS[words], mean_pooled)
-    elif path.is_file():
-        is_table = path.suffix.lower() in (".csv", ".tsv")
-        readings, matrix = _from_table(classes, path) if is_table else glove.vectors(classes, path)
-    elif path.is_dir():
-        readings, matrix = _from_sentences(classes, str(path.resolve()), mean_pooled)
-    elif words.lower().endswith(FILE_ENDINGS):
+        return glove.vectors(classes, None)
+    if words in ENCODERS:
+        return _from_sentences(classes, ENCODERS[words], mean_pooled)
+    if path.is_file():
+        return _from_table(classes, path) if path.suffix.lower() in (".csv", ".tsv") else glove.vectors(classes, path)
+    if words.lower().endswith(FILE_ENDINGS) and not path.is_dir():
         raise InputError(f"words names a file of vectors, but there is no file {path}.")
-    elif re.fullmatch(r"\w[\w.-]*/[\w.-]+", words):
-        readings, matrix = _from_sentences(classes, words, mean_pooled)
-    else:
-        choices = unknown("words", words, ["glove", *ENCODERS])
-        raise InputError(f"{choices} Or give a file of vectors, or a sentence encoder's hub id (owner/name) or folder.")
-    return readings, matrix
+    if path.is_dir() or re.fullmatch(r"\w[\w.-]*/[\w.-]+", words):
+        return _from_sentences(classes, str(path.resolve()) if path.is_dir() else words, mean_pooled)
+    choices = unknown("words", words, ["glove", *ENCODERS])
+    raise InputError(f"{choices} Or give a file of vectors, or a sentence encoder's hub id (owner/name) or folder.")
 
 
 def digest(classes: pd.DataFrame, words: str) -> str:
@@ -85,9 +78,7 @@ def class_vectors(classes: pd.DataFrame, words: str = "glove", mean_pooled: bool
     """The vectors for training, which needs one for every class."""
     table, matrix = resolve(classes, words, mean_pooled)
     if missing := _missing(table, words):
-        raise InputError(
-            f"{missing} Set words=minilm, which reads any name, or `words` to a file that has them. {ADVICE}."
-        )
+        raise InputError(f"{missing} Set words=minilm, which reads any name, or give a file that has them. {ADVICE}.")
     if alike := _alike(table):
         warnings.warn(f"{alike} Only their images can tell them apart. {ADVICE}.", stacklevel=2)
     return matrix
@@ -104,13 +95,6 @@ def _alike(table: pd.DataFrame) -> str:
     twins = table[table["same_as"] != ""]
     pairs = listed(f"{first!r} and {second!r}" for first, second in zip(twins["same_as"], twins["id"], strict=True))
     return pairs and f"These classes have the same vector: {pairs}."
-
-
-def _twins(ids: list[str], matrix: np.ndarray) -> list[str]:
-    """For each class, an earlier one with the same vector, or else the empty string."""
-    seen: dict[bytes, str] = {}
-    firsts = [seen.setdefault(row.tobytes(), id_) if row.any() else id_ for id_, row in zip(ids, matrix, strict=True)]
-    return ["" if first == id_ else first for id_, first in zip(ids, firsts, strict=True)]
 
 
 def _from_sentences(classes: pd.DataFrame, model: str, mean_pooled: bool) -> tuple[glove.Readings, np.ndarray]:
@@ -137,17 +121,20 @@ def _encode(model: str, texts: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]
     try:
         from sentence_transformers import SentenceTransformer
     except ImportError as error:
-        raise InputError(
-            f'The sentence encoder {model} needs an extra. In the fslib folder: pip install ".[pretrained]"'
-        ) from error
+        raise InputError(f'{model} needs an extra. In the fslib folder: pip install ".[pretrained]"') from error
     with torch.random.fork_rng(devices=[]):  # loading draws random numbers
         try:
-            outputs: Any = SentenceTransformer(model, device="cpu").float().encode(list(texts), output_value=None)
+            encoder = SentenceTransformer(model, device="cpu").float()
+            is_static = type(encoder[0]).__name__ == "StaticEmbedding"  # it pools by the mean, and gives nothing else
+            outputs: Any = encoder.encode(list(texts), output_value="sentence_embedding" if is_static else None)
         except Exception as error:  # the library has no one type for a model that is missing or of another kind
             cause = str(error).strip().partition("\n")[0]
             raise InputError(f"Can't use {model} as a sentence encoder: {cause}") from error
-    own = torch.stack([each["sentence_embedding"] for each in outputs])
-    means = torch.stack([each["token_embeddings"][each["attention_mask"].bool()].mean(0) for each in outputs])
+    if is_static:
+        own = means = torch.from_numpy(outputs)
+    else:
+        own = torch.stack([each["sentence_embedding"] for each in outputs])
+        means = torch.stack([each["token_embeddings"][each["attention_mask"].bool()].mean(0) for each in outputs])
     return normalize(own).numpy(), normalize(means).numpy()
 
 
