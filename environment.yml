@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
+  - diskcache>=5.6
   - filelock>=3.16
   - ipykernel>=6.29
   - jupyterlab>=4.2

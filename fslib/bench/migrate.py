@@ -259,3 +259,11 @@ def semi_keys(identity: dict[str, Any], settings: dict[str, Any], hold_out: bool
         return [found]
     named = {name: settings[name] for name in ("width", *found) if name in settings.keys() - {*added, "n_labels"}}
     return [found, [found["revisions"]["scuttle"], found["data"], found["n_labels"], hold_out, named]]
+
+
+# ---- saved classifiers
+
+
+def upgraded_classifier(record: dict[str, Any]) -> dict[str, Any]:
+    """One of format 1 took two views of each photo, had an example of every class, and had no probe of its model."""
+    return {"two_views": True, "probe": [], "classes": [], "descriptions": {}} | record

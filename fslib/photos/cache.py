@@ -1,15 +1,15 @@
-"""Photos as vectors. A file's vector is kept in the store under the digest of its bytes, so it is never stale."""
+"""Photos as vectors. A file's vector is cached in the store under the digest of its bytes, so it is never stale."""
 
 import hashlib
 import sqlite3
 import zlib
 from collections.abc import Iterable, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Self
 
+import diskcache
 import numpy as np
 import torch
 from torch import Tensor
@@ -22,9 +22,6 @@ from fslib.errors import InputError, notice
 from fslib.photos.models import PhotoModel
 
 BATCH = 32
-TABLE = "CREATE TABLE IF NOT EXISTS vectors (file TEXT PRIMARY KEY, pixels TEXT, vector BLOB, checksum INTEGER)"
-UNAVAILABLE = ("SQLITE_BUSY", "SQLITE_CANTOPEN", "SQLITE_IOERR", "SQLITE_READONLY")  # and so not damaged
-Rows = dict[str, tuple[str, bytes]]  # by a file's digest, that of its pixels and its vector
 
 
 @dataclass(frozen=True)
@@ -42,60 +39,43 @@ class Encoded:
         return type(self)(self.vectors[rows], self.pixels[rows], self.paths[rows])
 
 
+class _BytesOnly(diskcache.Disk):
+    """Values lie in the database as they were given. Nothing that is read from it is ever unpickled."""
+
+    def fetch(self, mode: int, filename: str | None, value: bytes, read: bool) -> bytes:
+        return value
+
+
 class Cache:
-    """One model's vectors, each with a checksum. Whatever happens to the file, it only costs time."""
+    """One model's vectors, each with a checksum. A cache that fails only costs time."""
 
     def __init__(self, model: PhotoModel) -> None:
-        self.model, self.path, self.is_writable = model, store.home() / "photos" / f"{model.digest}.sqlite", True
+        self.folder, self.is_usable = store.home() / "photos" / model.digest, True
 
-    def read(self, files: Iterable[str]) -> Rows:
-        found: Rows = {}
+    def exchange(self, new: dict[str, bytes], wanted: Iterable[str] = ()) -> dict[str, bytes]:
+        """Store the `new` entries, and return those of the `wanted` that are there."""
+        if not self.is_usable or not (new or wanted):
+            return {}
+        options = {"disk": _BytesOnly, "disk_min_file_size": 2**30, "eviction_policy": "none"}
         try:
-            if self.path.is_file():
-                self._read_into(found, files)
-        except (sqlite3.Error, ValueError, TypeError, MemoryError) as error:
-            if not getattr(error, "sqlite_errorname", "").startswith(UNAVAILABLE):
-                notice(f"{self.path} is damaged, so it is set aside and made again.")
-                store.set_aside(self.path)
-                self.write(found)
-        return found
-
-    def _read_into(self, found: Rows, files: Iterable[str]) -> None:
-        queries = {  # the second is the table of format 1
-            "vectors": "SELECT pixels, vector, checksum FROM vectors WHERE file = ?",
-            "photos": "SELECT pixels, vector, 'none' FROM photos WHERE file = ?",
-        }
-        with closing(sqlite3.connect(self.path, timeout=60)) as database:
-            is_whole = database.execute("PRAGMA quick_check").fetchone() == ("ok",)
-            tables = [name for (name,) in database.execute("SELECT name FROM sqlite_master") if name in queries]
-            for file in files:
-                for pixels, vector, checksum in (row for t in tables for row in database.execute(queries[t], [file])):
-                    if self._is_unit(vector) if checksum == "none" else checksum == _checksum(file, pixels, vector):
-                        found[file] = pixels, vector
-                    else:
-                        is_whole = False
-        if not is_whole:
-            raise sqlite3.DatabaseError
-
-    def _is_unit(self, vector: bytes) -> bool:
-        return abs(float(self.model.vectors(torch.tensor(np.frombuffer(vector, np.float32))).norm()) - 1) < 1e-5
-
-    def write(self, rows: Rows) -> None:
-        if not rows or not self.is_writable:
-            return
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self.path, timeout=60)) as database, database:
-                database.execute(TABLE)
-                values = [(file, *row, _checksum(file, *row)) for file, row in rows.items()]
-                database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?, ?)", values)
-        except (OSError, sqlite3.Error) as error:
-            notice(f"Can't keep vectors in {self.path} ({error}), so the next run will be no faster.")
-            self.is_writable = False
+            with diskcache.Cache(self.folder, **options) as cache, cache.transact():
+                for file, entry in new.items():
+                    cache[file] = _checksum(file, entry) + entry
+                found = {file: value for file in wanted if (value := cache.get(file)) is not None}
+            if any(value[:4] != _checksum(file, value[4:]) for file, value in found.items()):
+                raise ValueError("a checksum differs")
+            return {file: value[4:] for file, value in found.items()}
+        except (OSError, sqlite3.OperationalError, diskcache.Timeout) as error:
+            notice(f"Can't use the cache {self.folder} ({error}), so all is encoded. It is safe to delete.")
+            self.is_usable = False
+        except (sqlite3.Error, AttributeError, *store.DAMAGE):
+            notice(f"{self.folder} is damaged, so it is set aside and made again.")
+            store.set_aside(self.folder)
+        return {}
 
 
-def _checksum(file: str, pixels: str, vector: bytes) -> int:
-    return zlib.crc32(vector, zlib.crc32(f"{file} {pixels}".encode()))
+def _checksum(file: str, entry: bytes) -> bytes:
+    return zlib.crc32(file.encode() + entry).to_bytes(4)
 
 
 def _file_digest(picture: Picture) -> str:
@@ -112,7 +92,7 @@ def _file_digest(picture: Picture) -> str:
 def encode(model: PhotoModel, pictures: Sequence[Picture], skip_unreadable: bool = False) -> Encoded:
     """Only a few pictures are in memory at a time. Files that are skipped are named, and have no row."""
     cache, files = Cache(model), [_file_digest(picture) for picture in progress(pictures, "reading")]
-    stored = cache.read(set(files) - {""}) if any(files) else {}
+    stored = cache.exchange({}, set(files) - {""})  # an entry is the SHA-256 of the pixels, and then the vector
     found = {number: stored[file] for number, file in enumerate(files) if file in stored}
     # By digest, so that the order of the files can't change a batch and its rounding.
     missing = sorted(set(range(len(files))) - found.keys(), key=lambda number: (files[number], number))
@@ -124,18 +104,18 @@ def encode(model: PhotoModel, pictures: Sequence[Picture], skip_unreadable: bool
         if not views or (failures and not skip_unreadable):
             continue
         for number, vector in zip(views, model.encode(list(views.values())).numpy(), strict=True):
-            found[number] = hashlib.sha256(views[number].tobytes()).hexdigest(), vector.tobytes()
-        cache.write({files[number]: found[number] for number in views if files[number]})
+            found[number] = hashlib.sha256(views[number].tobytes()).digest() + vector.tobytes()
+        cache.exchange({files[number]: found[number] for number in views if files[number]})
 
     if failures and not (skip_unreadable and found):
         raise InputError("\n  ".join([f"Can't read {len(failures)} of the images:", *sorted(failures)]))
     if failures:
         notice("\n  ".join([f"Left out {len(failures)} of the images, which can't be read:", *sorted(failures)]))
     kept = sorted(found)
-    vectors = [np.frombuffer(found[number][1], np.float32) for number in kept]
+    vectors = [np.frombuffer(found[number], np.float32, offset=32) for number in kept]
     paths = [str(pictures[number]) if isinstance(pictures[number], str | Path) else "" for number in kept]
     return Encoded(
         torch.from_numpy(np.stack(vectors)) if kept else torch.empty(0),
-        np.array([found[number][0] for number in kept], object),
+        np.array([found[number][:32].hex() for number in kept], object),
         np.array(paths, object),
     )

@@ -78,7 +78,7 @@ class Classifier:
         return self._learn(self._examples, images, labels, _told(classes, names, descriptions))
 
     def _learn(self, earlier: Examples, images: Images, given: Any, told: Examples) -> Self:
-        """Nothing changes unless all is well."""
+        """If an image can't be read, the classifier stays as it was."""
         pictures, labels = as_list(images, may_be_grey=True), _as_labels(given)
         if len(pictures) != len(labels):
             raise InputError(f"There are {len(pictures)} images but {len(labels)} labels.")

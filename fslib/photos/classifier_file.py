@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fslib.bench import weights
+from fslib.bench import migrate, weights
 from fslib.bench.pretrained import is_same
 from fslib.errors import InputError
 from fslib.photos import cache
@@ -16,7 +16,6 @@ from fslib.photos.hub_model import HubModel
 from fslib.photos.models import CLASSIFIER, PhotoModel
 
 FORMAT = 2
-OF_FORMAT_1: dict[str, Any] = {"two_views": True, "probe": [], "classes": [], "descriptions": {}}
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def write(path: Path, examples: Examples, model: PhotoModel, options: dict[str, 
 def read(path: Path) -> Saved:
     if not (content := weights.read_with_record(path, CLASSIFIER, FORMAT)):
         raise InputError(f"{path} is missing or damaged, or was not written by Classifier.save.")
-    record = OF_FORMAT_1 | content[1]
+    record = migrate.upgraded_classifier(content[1])
     table = record["examples"]
     pictures = Encoded(content[0]["vectors"], np.array(table["pixels"], object), np.array(table["name"], object))
     told = table["label"], record["classes"], record["names"], record["descriptions"], any(table["is_grey"])

@@ -55,10 +55,6 @@ class Examples:
         pairs = pd.DataFrame({"pixels": self.pictures.pixels, "number": self.numbers.numpy()}).drop_duplicates()
         return dict(pairs.drop_duplicates("pixels", keep=False).to_numpy().tolist())
 
-    def without_examples(self) -> list[Any]:
-        labelled = set(self.labels)
-        return [label for label in self.classes if label not in labelled]
-
     def described(self) -> pd.DataFrame:
         return classes.describe([str(label) for label in self.classes], self.names, self.descriptions)
 

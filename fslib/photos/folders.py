@@ -16,8 +16,6 @@ from fslib.photos.classifier_file import Saved
 from fslib.photos.examples import MAX_EXAMPLES, Examples, check_count
 from fslib.photos.inputs import Inputs, Support
 
-COLUMNS = ["path", "label", "probability"]
-
 
 def classifier_for(
     inputs: Inputs, model: str | Path | None, inductive: bool = False, device: str = "auto", unknown: bool = False

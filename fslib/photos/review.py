@@ -31,12 +31,6 @@ def _thumbnail(path: str, side: int) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def corrections_name(supports: Sequence[str | Path]) -> str:
-    """A name for the page's CSV that no table of an earlier round has."""
-    names = (f"corrections-{number}.csv" if number > 1 else "corrections.csv" for number in count(1))
-    return next(name for name in names if name not in [Path(support).name for support in supports])
-
-
 def write_review(
     table: pd.DataFrame, inputs: Inputs, classes: Sequence[object], path: Path, command: Sequence[str] = ()
 ) -> None:
@@ -60,7 +54,8 @@ def write_review(
         }
         for row in table.head(MOST_PHOTOS).to_dict("records")
     ]
-    name = corrections_name(inputs.support_paths)
+    names = (f"corrections-{number}.csv" if number > 1 else "corrections.csv" for number in count(1))
+    name = next(name for name in names if name not in [support.name for support in inputs.support_paths])
     data = {
         "folder": root,
         "round": store.digest(photos),

@@ -1,6 +1,5 @@
 """What can be made again is, with one line. What can't is named."""
 
-
 import pytest
 
 import fslib

@@ -11,7 +11,7 @@ import pytest
 
 from fslib import Classifier, InputError
 from fslib.bench import cli
-from fslib.photos import folders, graph
+from fslib.photos import folders
 
 NAMES = ["fox", "owl", "pig"]
 pytestmark = pytest.mark.filterwarnings("ignore:No known word", "ignore:.*own guesses")
@@ -98,7 +98,7 @@ def test_labels_are_written_though_the_cache_is_full(monkeypatch, capsys):
         raise sqlite3.OperationalError("database or disk is full")
 
     monkeypatch.setattr(sqlite3, "connect", full)
-    assert len(run()) == 15 and "Can't keep vectors" in capsys.readouterr().err
+    assert len(run()) == 15 and "Can't use the cache" in capsys.readouterr().err
 
 
 def test_long_names_and_like_classes_are_copied_apart():
@@ -111,11 +111,6 @@ def test_long_names_and_like_classes_are_copied_apart():
         "a_b-2": 5,
         "a_b-3": 5,
     }
-
-
-def test_outsiders_are_looked_for_only_when_asked(monkeypatch):
-    monkeypatch.setattr(graph, "outlier_score", lambda *_: pytest.fail("not asked for"))
-    assert len(run("--review", "review.html")) == 15
 
 
 def test_leave_one_out_names_what_is_confused(capsys):

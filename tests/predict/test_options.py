@@ -3,11 +3,11 @@
 import csv
 import os
 import shutil
-import subprocess
-import sys
 import threading
+from contextlib import redirect_stdout
 from pathlib import Path
 
+import diskcache
 import numpy as np
 import pandas as pd
 import pytest
@@ -111,8 +111,21 @@ def test_a_second_run_encodes_only_what_is_new_or_changed(support, encoded, home
     Image.open("photos/owl/0.png").point(lambda value: value ^ 1).save("photos/fox/0.png")
     os.utime("photos/fox/0.png", ns=(stamp, stamp))
     assert run()["label"][0] == "owl" and sum(encoded) == 22
-    next(home.glob("photos/*")).write_bytes(b"damaged" * 99)
+    next(home.glob("photos/*/cache.db")).write_bytes(b"damaged" * 99)
     assert run()["label"][0] == "owl" and "is damaged, so it is set aside" in capsys.readouterr().err
+    assert cli.main(["store"]) == 0 and "photos" in capsys.readouterr().out
+
+
+def test_the_cache_holds_no_pickle_and_loads_none(support, home):
+    class Planted:
+        def __reduce__(self):
+            return os.mkdir, ("unpickled",)
+
+    first = run()
+    with diskcache.Cache(next(home.glob("photos/*"))) as cache:
+        assert {type(cache[key]) for key in cache} == {bytes}
+        cache[next(iter(cache))] = Planted()
+    assert run().equals(first) and not Path("unpickled").exists()
 
 
 def test_add_save_and_load_equal_one_fit(support, encoded, tmp_path):
@@ -171,13 +184,13 @@ def test_a_link_and_a_pipe_are_written_through(tmp_path):
     assert read == [(tmp_path / "target").read_bytes()]
 
 
-def test_a_narrow_console_gets_utf8_and_a_closed_pipe_is_quiet(support):
+@pytest.mark.filterwarnings("ignore:No known word")
+def test_a_narrow_console_gets_utf8_and_a_closed_pipe_is_quiet(support, capsys):
     (support / "fox").rename(support / "狐")
-    start = [sys.executable, "-m", "fslib", "predict", "--support", "examples", "--query", "photos"]
-    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
-    first, second = (
-        subprocess.Popen(start, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment) for _ in "ab"
-    )
-    second.stdout.close()
-    assert "狐" in first.communicate()[0].decode()
-    assert b"pipe" not in second.stderr.read().lower() and second.wait() == 0
+    with Path("console").open("w", encoding="cp1252") as console, redirect_stdout(console):
+        assert command() == 0
+    assert "狐" in Path("console").read_text(encoding="utf-8")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as pipe, redirect_stdout(pipe):
+        assert command() == 0 and "pipe" not in capsys.readouterr().err.lower()

@@ -1,16 +1,10 @@
 """`fslib predict` and `fslib suggest`."""
 
 import argparse
-import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fslib.bench.cli.parameters import declare_table
 from fslib.errors import InputError, notice
-
-if TYPE_CHECKING:
-    from fslib.photos import Classifier
-    from fslib.photos.inputs import Inputs
 
 BETTER_MODEL = (
     "conv4 is small and works offline. On photos, --model siglip is best and --model dinov2-small is far better too "
@@ -49,38 +43,12 @@ def declare(commands: argparse._SubParsersAction) -> None:
     add("--with-examples", action="store_true", help="add the examples to the output, so that it holds all labels")
     add("--copy-to", type=_path, metavar="DIR", help="copy the images into class folders")
     add("--inductive", action="store_true", help="judge each image without looking at the others")
-    command.set_defaults(action=predict)
+    command.set_defaults(action=run)
 
     command = commands.add_parser("suggest", help="choose the images to label first")
     _declare_shared(command)
     command.add_argument("--count", required=True, type=int, metavar="N", help="how many")
-    command.set_defaults(action=suggest, unknown=False, inductive=False)
-
-
-def _start(arguments: argparse.Namespace) -> tuple["Classifier", "Inputs"]:
-    """Check the outputs and read the inputs, before any slow work."""
-    from fslib.bench.datasets.source import Hints
-    from fslib.photos import folders, inputs, outputs
-
-    for flag, path in {"--out": arguments.out, "--review": arguments.review}.items():
-        if path:
-            outputs.check_file(path, flag, [*arguments.support, *filter(None, [_file_of_classes(arguments)])])
-    if arguments.out and arguments.review and arguments.out.resolve() == arguments.review.resolve():
-        raise InputError("--out and --review name the same file.")
-    stated = arguments.labels, arguments.label_column, arguments.path_column
-    hints = Hints(*stated, output=arguments.out and arguments.out.resolve())
-    found = inputs.find_photos(arguments.support, arguments.query, arguments.classes or (), hints)
-    classifier = folders.classifier_for(
-        found, arguments.model, arguments.inductive, arguments.device, arguments.unknown
-    )
-    notice(f"Reading {len(found.photos)} images with {classifier.description}.")
-    if not (arguments.model or arguments.classes or found.saved):
-        notice(BETTER_MODEL)
-    return classifier, found
-
-
-def _file_of_classes(arguments: argparse.Namespace) -> Path | None:
-    return _path(arguments.classes) if arguments.classes and os.path.isfile(_path(arguments.classes)) else None
+    command.set_defaults(action=run, copy_to=None, unknown=False, inductive=False)
 
 
 def _next_command(values: dict[str, object]) -> list[str]:
@@ -92,37 +60,41 @@ def _next_command(values: dict[str, object]) -> list[str]:
     return words
 
 
-def predict(arguments: argparse.Namespace) -> None:
-    if not arguments.support and not arguments.classes:
+def run(given: argparse.Namespace) -> None:
+    """Both commands. The outputs are checked and the inputs read before any slow work."""
+    is_suggesting, places = "count" in given, [*given.support, given.query]
+    if not (is_suggesting or given.support or given.classes):
         raise InputError("Give examples with --support, class names with --classes, or both.")
-    from fslib.photos import folders, outputs, review
+    if given.out and given.review and given.out.resolve() == given.review.resolve():
+        raise InputError("--out and --review name the same file.")
+    from fslib.bench.datasets.source import Hints
+    from fslib.photos import folders, inputs, outputs, review
 
-    places = [*arguments.support, arguments.query]
-    if arguments.copy_to:
-        outputs.check_folder(arguments.copy_to, places)
-    classifier, inputs = _start(arguments)
-    table = folders.label_photos(classifier, inputs, arguments.details, arguments.with_examples)
+    for flag, path in {"--out": given.out, "--review": given.review}.items():
+        if path:
+            outputs.check_file(path, flag, [*given.support, *([_path(given.classes)] if given.classes else [])])
+    if given.copy_to:
+        outputs.check_folder(given.copy_to, places)
+    hints = Hints(given.labels, given.label_column, given.path_column, output=given.out and given.out.resolve())
+    found = inputs.find_photos(given.support, given.query, given.classes or (), hints)
+    classifier = folders.classifier_for(found, given.model, given.inductive, given.device, given.unknown)
+    notice(f"Reading {len(found.photos)} images with {classifier.description}.")
+    if not (given.model or given.classes or found.saved):
+        notice(BETTER_MODEL)
+
+    if is_suggesting:
+        table = shown = folders.suggest_photos(classifier, found, given.count)
+    else:
+        table = folders.label_photos(classifier, found, given.details, given.with_examples)
+        shown = table.drop(columns="given") if given.details else table[["path", "label", "probability"]]
     try:
-        columns = table.columns.drop("given") if arguments.details else folders.COLUMNS
-        outputs.write_predictions(table[columns], arguments.out)
+        outputs.write_predictions(shown, given.out)
     finally:  # also if the reader of a pipe has left
-        if arguments.review:
-            review.write_review(table, inputs, classifier.classes_, arguments.review, _next_command(vars(arguments)))
-        if arguments.copy_to:
-            outputs.copy_by_class(table, arguments.copy_to, places)
-    notice(folders.quality(classifier))
-
-
-def suggest(arguments: argparse.Namespace) -> None:
-    from fslib.photos import folders, outputs, review
-    from fslib.photos.classifier import check_suggestions
-
-    check_suggestions(arguments.count)
-    classifier, inputs = _start(arguments)
-    table = folders.suggest_photos(classifier, inputs, arguments.count)
-    outputs.write_predictions(table, arguments.out)
-    if arguments.review:
-        command = _next_command(vars(arguments) | {"out": "labels.csv"})
-        review.write_review(table, inputs, folders.class_names(classifier), arguments.review, command)
-    where = f"on the page {arguments.review}" if arguments.review else "in the column label"
-    notice(f"Give these {len(table)} photos their classes {where}. Then give the CSV to fslib predict as --support.")
+        if given.review:
+            command = _next_command(vars(given) | ({"out": "labels.csv"} if is_suggesting else {}))
+            review.write_review(table, found, folders.class_names(classifier), given.review, command)
+        if given.copy_to:
+            outputs.copy_by_class(table, given.copy_to, places)
+    where = f"on the page {given.review}" if given.review else "in the column label"
+    advice = f"Give these {len(table)} photos their classes {where}. Then give the CSV to fslib predict as --support."
+    notice(advice if is_suggesting else folders.quality(classifier))
