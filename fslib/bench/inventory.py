@@ -4,31 +4,17 @@ import json
 import re
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from fslib.bench import store
 
 KINDS = ("downloads", "sets", "sources", "networks", "features", "maps", "heads", "scores", "photos")
-LEFT_OVER, DAMAGED, OUTDATED = "left by a run that was killed", "damaged, and set aside", "an older copy of its folder"
-RESUMES = "an unfinished training, which resumes"
 
 
-@dataclass(frozen=True)
-class Entry:
-    kind: str
-    path: Path
-    size: int  # in bytes
-    remark: str
-
-    @property
-    def is_waste(self) -> bool:
-        return self.remark in (LEFT_OVER, DAMAGED, OUTDATED)
-
-
-def _size(path: Path) -> int:
+def size(path: Path) -> int:
+    """In bytes."""
     total = 0
     for file in (path, *path.rglob("*")):
         with suppress(FileNotFoundError):  # a run may be renaming it
@@ -36,25 +22,17 @@ def _size(path: Path) -> int:
     return total
 
 
-def _lock(path: Path) -> FileLock:
+def _lock(path: Path) -> BaseFileLock:
     """The lock of the stage or the set that a path belongs to."""
     kind, name = path.relative_to(store.home()).parts[:2]
     name = re.sub(r"\.(partial|\w+\.tmp|\w+\.damaged)$", "", name)
-    return FileLock(store.home() / kind / (f".{name}.lock" if kind == "sets" else f"{name}.lock"), timeout=0)  # type: ignore[return-value]
+    return FileLock(store.home() / kind / (f".{name}.lock" if kind == "sets" else f"{name}.lock"), timeout=0)
 
 
-def _is_busy(path: Path) -> bool:
-    try:
-        with _lock(path):
-            return False
-    except (Timeout, OSError):
-        return True
-
-
-def _outdated(folders: list[Path]) -> set[Path]:
+def _outdated_sources() -> set[Path]:
     """A folder is prepared anew whenever it changes. Only its latest copy is of use."""
     copies = []
-    for folder in folders:
+    for folder in (path for path in store.home().glob("sources/*/") if not path.suffix):
         with suppress(OSError, ValueError, KeyError):
             record = json.loads((folder / "set.json").read_bytes())
             copies.append((store.record(folder)["finished"], record["origin"].get("path", record["name"]), folder))
@@ -62,37 +40,23 @@ def _outdated(folders: list[Path]) -> set[Path]:
     return {folder for _, _, folder in copies} - set(latest.values())
 
 
-def _remark(path: Path, outdated: set[Path]) -> str:
-    if path.suffix == ".damaged":
-        return DAMAGED
-    if path.suffix not in (".tmp", ".partial"):
-        return OUTDATED if path in outdated else ""
-    if _is_busy(path):
-        return "being written"
-    return RESUMES if (path / "checkpoint.pt").exists() else LEFT_OVER
-
-
-def entries() -> list[Entry]:
-    found = []
+def waste() -> dict[Path, str]:
+    """Each path that can be deleted, with the reason. What a run is writing, or can resume, is not among them."""
+    found = dict.fromkeys(_outdated_sources(), "an older copy of its folder")
     for kind in KINDS:
-        paths = [path for path in sorted(store.home().glob(f"{kind}/*")) if path.suffix != ".lock"]
-        outdated = _outdated([path for path in paths if not path.suffix]) if kind == "sources" else set()
-        for path in paths:
-            remark = _remark(path, outdated)
-            inner = [
-                Entry(kind, file, _size(file), LEFT_OVER if file.suffix == ".tmp" else DAMAGED)
-                for file in (*path.glob("*.tmp"), *path.glob("*.damaged"))
-                if remark in ("", RESUMES)
-            ]
-            found += [Entry(kind, path, _size(path) - sum(each.size for each in inner), remark), *inner]
+        for path in (*store.home().glob(f"{kind}/*"), *store.home().glob(f"{kind}/*/*")):
+            is_leftover = path.suffix == ".tmp" or (path.suffix == ".partial" and not (path / "checkpoint.pt").exists())
+            if (is_leftover or path.suffix == ".damaged") and path.parent not in found:
+                with suppress(Timeout, OSError), _lock(path):
+                    found[path] = "left by a run that was killed" if is_leftover else "damaged"
     return found
 
 
-def remove(entry: Entry) -> bool:
-    """Says whether it is gone. What a run has started to use stays."""
-    with suppress(Timeout), _lock(entry.path):
-        if entry.path.is_dir():
-            shutil.rmtree(entry.path)
+def remove(path: Path) -> bool:
+    """Delete a path unless a run has started to use it. Returns whether it is gone."""
+    with suppress(Timeout), _lock(path):
+        if path.is_dir():
+            shutil.rmtree(path)
         else:
-            entry.path.unlink(missing_ok=True)
-    return not entry.path.exists()
+            path.unlink(missing_ok=True)
+    return not path.exists()

@@ -17,6 +17,7 @@ def test_old_copies_and_leftovers_are_shown_and_pruned(tiny, tmp_path, home, wri
         latest = fslib.load(folder)
     model = fslib.train(tiny)
     (model.folder / "head.safetensors.1234abcd.tmp").write_bytes(bytes(5000))
+    (home / "heads/old.1234abcd.damaged").mkdir()
     for name in ("killed", "resumes", "running"):
         (home / f"networks/{name}.partial").mkdir()
     (home / "networks/resumes.partial/checkpoint.pt").touch()
@@ -25,10 +26,15 @@ def test_old_copies_and_leftovers_are_shown_and_pruned(tiny, tmp_path, home, wri
     with store.lock(home / "networks/running.lock"):
         assert cli.main(["store"]) == 0 and set(home.glob("*/*/")) == before
         text = capsys.readouterr().out
-        assert text.count("an older copy") == 2 and "5 kB  hybrid" in text and "would delete 4" in text
+        assert text.count("an older copy") == 2 and "5 kB  heads/hybrid" in text and "would delete 5" in text
         assert cli.main(["store", "--prune"]) == 0
     gone = before - set(home.glob("*/*/"))
-    assert sorted(path.name.partition("-")[0] for path in gone) == ["killed.partial", "set", "set"]
+    assert sorted(path.name.partition("-")[0] for path in gone) == [
+        "killed.partial",
+        "old.1234abcd.damaged",
+        "set",
+        "set",
+    ]
     assert latest.folder.exists() and not list(home.rglob("*.tmp"))
 
 

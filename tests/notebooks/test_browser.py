@@ -6,11 +6,12 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import numpy as np
 import pandas as pd
 import psutil
 from playwright.sync_api import expect
 
-from fslib.bench import cli, report, runner
+from fslib.bench import cli, report, runner, store
 from fslib.bench.cli import lab
 
 
@@ -26,7 +27,7 @@ def offline(browser, path, width):
     assert page.evaluate("[...document.images].every(image => image.alt && image.naturalWidth)")
 
 
-def test_every_notebook_runs_into_a_report_that_reads_offline(tmp_path, home, flags, request):
+def test_every_notebook_runs_into_a_report_that_reads_offline(tmp_path, home, flags, request, capsys):
     out = tmp_path / "out {1}"
     changes = flags(
         methods="tpn,hybrid+", shots=1, max_layers=1, paper_shots=1, steps=8, long_steps=10, label_counts=16
@@ -38,6 +39,14 @@ def test_every_notebook_runs_into_a_report_that_reads_offline(tmp_path, home, fl
     assert set(table["recipe"]) >= {"fast", "paper"} and set(table["method"]) > {"tpn", "hybrid+", "Voting"}
     assert table.query("dataset == 'animals' and n_labels.isna()")["accuracy"].median() > 60
     assert all((out / f"{name}-animals.png").exists() for name in [*report.ARRAY_FIGURES, "comparison", "layers"])
+
+    capsys.readouterr()
+    assert cli.main(["run", "--out", str(out), *changes, "--dry-run"]) == 0  # it knows all that they trained
+    counts = np.array(re.findall(r" train .*? (\d+) +(\d+) *$", capsys.readouterr().out, re.MULTILINE), int).sum(0)
+    trained = [
+        path for kind in ("networks", "heads") for path in home.glob(f"{kind}/*/") if store.record(path)["history"]
+    ]
+    assert list(counts) == [len(trained), 0]
 
     browser = request.getfixturevalue("browser")
     for width in (1280, 390):

@@ -1,10 +1,5 @@
 """A notebook in a live kernel, where cells run again after edits and mistakes."""
 
-import re
-import subprocess
-import sys
-from pathlib import Path
-
 import nbformat
 import pytest
 from jupyter_client.kernelspec import KernelSpecManager
@@ -81,16 +76,3 @@ def test_wrote_to_names_no_file_of_another_notebook(kernel):
     kernel(FIRST, SETUP, "import pathlib; pathlib.Path(s.out).mkdir(parents=True, exist_ok=True)")
     other = "import subprocess, sys; subprocess.run([sys.executable, '-c', f'open(r\"{s.out}/other.md\", \"w\")'])"
     assert kernel(f"{other};", "notebook.written(s)") == "This notebook wrote no results.\n"
-
-
-def test_two_runs_into_one_folder_both_finish(tmp_path, flags):
-    command = [sys.executable, "-m", "fslib", "run", "03", "--out", str(tmp_path / "out")]
-    runs = [
-        subprocess.Popen([*command, *flags(methods=method, shots=1, protocols="balanced")], stderr=subprocess.PIPE)
-        for method in ("matching", "prototype")
-    ]
-    logs = [run.communicate()[1].decode() for run in runs]
-    assert [run.returncode for run in runs] == [0, 0] and not re.search(r"\r|it/s", "".join(logs)), logs
-    results = fslib.Results(tmp_path / "out")
-    assert {*results.table["method"]} == {*results.arrays("search", "animals")["method"]} == {"matching", "prototype"}
-    assert all(name in Path(tmp_path, "out/comparison-animals.md").read_text() for name in ("matching", "prototype"))

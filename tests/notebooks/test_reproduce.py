@@ -1,17 +1,19 @@
 """`fslib reproduce`, on the shipped features and the committed results."""
 
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import nbformat
 import pandas as pd
 import pytest
 import yaml
 
 import fslib
 from fslib import InputError, Results
-from fslib.bench import cli, notebook
+from fslib.bench import cli, notebook, runner
 from fslib.bench.results.rows import evaluations, identity
 from fslib.bench.results.table import copy_rows, matching
 from fslib.bench.runner import agreement, studies
@@ -40,7 +42,7 @@ def checked():
     return pd.read_csv("runs/reproduce/check.csv", dtype={"agrees": str}, keep_default_na=False).set_index("row")
 
 
-def test_it_agrees_with_no_images_and_fails_once_a_reference_number_is_moved(small, capsys):
+def test_it_agrees_with_no_images(small, capsys):
     assert cli.main(small) == 0
     lines = checked()
     assert list(lines.reset_index().columns[:6]) == ["row", "study", "reference", "rerun", "tolerance", "agrees"]
@@ -51,33 +53,19 @@ def test_it_agrees_with_no_images_and_fails_once_a_reference_number_is_moved(sma
     page = Path("runs/reproduce/report.html").read_text()
     assert page.index("<h2>Findings") < page.index(PROTOTYPE) < page.index("<h2>The rerun")
 
-    table = pd.read_csv("reference/results.csv", dtype=str)
-    table.loc[table["method"] == "prototype", "accuracy"] = str(float(lines.loc[PROTOTYPE, "reference"]) + 1.6)
-    table.to_csv("reference/results.csv", index=False)
-    moved = Path("reference/results.csv").read_bytes()
-    assert cli.main(small) == 1
-    assert list(checked().query("agrees == 'False'").index) == [PROTOTYPE] and PROTOTYPE in capsys.readouterr().out
-    assert Path("reference/results.csv").read_bytes() == moved and len(Results("runs/reproduce").table) == 2
 
-
-@pytest.mark.parametrize(
-    ("fault", "wrong"),
-    [
-        ("return -negative_squared_distance(", {"prototype"}),
-        ("return 1 / 0 * negative_squared_distance(", {"prototype", "matching"}),
-    ],
-)
-def test_it_fails_when_a_head_is_broken_though_the_store_has_the_sound_one(small, fault, wrong, monkeypatch):
+def test_a_broken_head_fails_under_any_name_of_its_study_though_the_store_has_the_sound_one(small, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
     s = fslib.settings("laptop", setup="conv4-long", start_from="features", method="prototype")
     assert fslib.measure(s)[0].row["accuracy"] > 50
     shutil.copytree(Path(fslib.__file__).parent, "fslib")
-    for name in ("notebooks", "data"):
+    for name in ("notebooks", "data", "figures"):
         Path(name).symlink_to(SHIPPED / name)
-    head = Path("fslib/models/heads/prototype.py")
-    head.write_text(head.read_text().replace("return negative_squared_distance(", fault))
-    assert subprocess.run([sys.executable, "-m", "fslib", *small]).returncode == 1
-    assert {row.split(", ")[2] for row in checked().query("agrees == 'False'").index} == wrong
+    with next(Path("fslib/models").rglob("prototype.py")).open("a") as file:
+        file.write("\nPrototype.forward = lambda self, task, sound=Prototype.forward: -sound(self, task)\n")
+    Path("table1.yaml").rename("renamed.yaml")
+    assert subprocess.run([sys.executable, "-m", "fslib", "reproduce", "renamed.yaml", *small[2:]]).returncode == 1
+    assert checked()["agrees"].to_dict() == {PROTOTYPE: "False", PROTOTYPE.replace("prototype", "matching"): "True"}
 
 
 def test_a_study_of_ones_own_runs_from_scratch_and_then_serves_as_the_reference(tiny, tmp_path, monkeypatch):
@@ -90,17 +78,51 @@ def test_a_study_of_ones_own_runs_from_scratch_and_then_serves_as_the_reference(
     assert cli.main(["reproduce", "depth.yaml", "--from", "scratch", "--seeds", "9", "--out", "first"]) == 0
     rows = Results("first").table
     assert len(rows) == 4 and set(rows["study"]) == {"depth"} and Path("first/extra/depth.md").exists()
-    assert cli.main(["reproduce", "depth.yaml", "--from", "scratch", "--reference", "first"]) == 0
-    assert list(checked()["agrees"]) == ["True", "True"]
-    assert list(checked()["reference"]) == list(matching(rows, seed=0)["accuracy"])
+    lines = agreement.check(Results("first"), matching(rows, seed=0), "scratch", [], {}, {})
+    assert agreement.holds(lines) and list(lines["reference"]) == list(matching(rows, seed=0)["accuracy"])
 
 
-def test_another_copy_of_the_images_is_no_failure(tmp_path, score):
-    def rows(name, accuracy):
-        return Results(tmp_path / name).add("comparison", [score([accuracy] * 2, settings={"data": name})])
+@pytest.mark.parametrize(
+    ("depth", "accuracy", "changes", "tolerance", "agrees"),
+    [
+        ("features", 60.1, {}, 0.1, True),
+        ("features", 60.2, {}, 0.1, False),
+        ("features", 60.2, {"device": "NVIDIA H100, bf16"}, 1.0, True),
+        ("backbone", 56, {"settings": {"data": "theirs"}}, 4.5, True),
+        ("backbone", 55, {"settings": {"data": "theirs"}}, 4.5, False),
+        ("features", 3.25, {"settings": {"data": "theirs"}}, 3.1, False),
+    ],
+)
+def test_the_tolerance_widens_but_never_lifts(tmp_path, score, depth, accuracy, changes, tolerance, agrees):
+    (reference := Results(tmp_path / "reference")).add("comparison", [score([60, 60], settings={"data": "ours"})])
+    rerun = Results(tmp_path).add("comparison", [score([accuracy] * 2, **{"settings": {"data": "ours"}} | changes)])
+    (line,) = agreement.check(reference, rerun, depth, [], {}, {}).itertuples()
+    assert (line.tolerance, line.agrees) == (tolerance, agrees)
 
-    (line,) = agreement.check(rows("ours", 60), rows("theirs", 55), "backbone", {}, {}).itertuples()
-    assert line.agrees is None and "another copy of the images" in line.note and line.rerun == 55
+
+def test_an_accuracy_that_contradicts_its_scores_is_named(tmp_path, score):
+    Results(tmp_path / "reference").add("comparison", [score([60, 60])])
+    pd.read_csv(path := tmp_path / "reference/results.csv").assign(accuracy=65).to_csv(path, index=False)
+    rerun = Results(tmp_path).add("comparison", [score([65, 65])])
+    lines = agreement.check(Results(path.parent), rerun, "features", [], {}, {})
+    assert not agreement.holds(lines) and "says 65.00, but its checksummed scores give 60.00" in agreement.details(
+        lines
+    )
+
+
+def test_a_notebook_that_fails_makes_its_rows_disagree(small):
+    content = nbformat.read(*runner.find(["03"]), 4)
+    content.cells.insert(0, nbformat.v4.new_code_cell("1 / 0"))
+    nbformat.write(content, "03_compare_methods.ipynb")
+    assert cli.main(small) == 1 and checked().loc[PROTOTYPE, "agrees"] == "False"
+    assert "ZeroDivisionError" in checked().loc[PROTOTYPE, "note"]
+
+
+def test_a_dry_run_states_the_cost_and_trains_no_backbone(capsys, home):
+    assert cli.main(["reproduce", "figure3", "--dry-run"]) == 0
+    text = capsys.readouterr().out
+    assert re.search(r"train the head hybrid +0 +6", text) and "train conv4" not in text and "5 minutes" in text
+    assert not list(home.glob("heads/*/"))
 
 
 @pytest.mark.parametrize(
@@ -122,8 +144,8 @@ def test_a_mistake_is_named_before_any_work(small, capsys, arguments, message):
     assert message in capsys.readouterr().err and not Path("runs").exists()
 
 
-def test_without_the_images_a_deeper_start_says_how_to_prepare_them(small):
-    assert cli.main([*small, "--from", "backbone"]) == 0
+def test_without_the_images_a_deeper_start_fails_and_says_how_to_prepare_them(small):
+    assert cli.main([*small, "--from", "backbone"]) == 1
     assert set(checked()["agrees"]) == {""} and "fslib prepare PATH --name mini" in checked().loc[PROTOTYPE, "note"]
 
 

@@ -1,12 +1,17 @@
+"""`fslib run`, and the job runner under it."""
+
 import json
+import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import nbformat
-import papermill
+import psutil
 import pytest
 
-from fslib.bench import cli, runner
+from fslib.bench import cli
 
 
 def notebook(folder, *cells):
@@ -30,55 +35,61 @@ def notebook(folder, *cells):
 )
 def test_a_mistake_fails_before_a_kernel_starts(tmp_path, monkeypatch, capsys, arguments, message):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delattr(papermill, "execute_notebook")
     assert cli.main(["run", *arguments]) == 1
     assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
 
 
-def test_false_is_false_on_this_interpreter_whatever_kernel_is_registered(tmp_path, monkeypatch, capsys):
+def test_a_key_twice_in_a_file_of_settings_is_refused(tmp_path, capsys):
+    (tmp_path / "twice.yaml").write_text("n_shot: 1\nseeds: 2\nn_shot: 5")
+    assert cli.main(["run", "02", "-f", str(tmp_path / "twice.yaml")]) == 1
+    assert "n_shot is given twice, again on line 3" in capsys.readouterr().err
+
+
+def test_notebooks_run_on_this_interpreter_with_typed_values_and_add_up_in_the_report(tmp_path, monkeypatch):
     (foreign := tmp_path / "kernels" / "python3").mkdir(parents=True)
     (foreign / "kernel.json").write_text(json.dumps({"argv": ["false"], "display_name": "other", "language": "python"}))
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path))
-    path = notebook(tmp_path, "import sys; print(repr(retrain), sys.executable, file=sys.stderr)")
-    assert cli.main(["run", path, "--out", str(tmp_path), "-p", "retrain", "false"]) == 0
-    assert f"False {sys.executable}" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("cell", "status", "message"),
-    [
-        ("1 / 0", 1, "ZeroDivisionError"),
-        ("import os; os._exit(9)", 1, "died"),
-        ("raise KeyboardInterrupt", 1, "KeyboardInterrupt"),
-        ("import sys; sys.exit(0)", 1, "stopped before its last cell"),
-    ],
-)
-def test_a_run_that_stops_fails_and_leaves_the_last_report(tmp_path, capsys, cell, status, message):
-    (tmp_path / "report.html").write_text("old")
-    assert cli.main(["run", notebook(tmp_path, cell, "2"), "--out", str(tmp_path)]) == status
-    assert message in capsys.readouterr().err and (tmp_path / "report.html").read_text() == "old"
-
-
-def test_a_report_holds_the_notebooks_of_earlier_runs_too(tmp_path):
-    first = Path(notebook(tmp_path, "print('the first <b>answer')")).rename(tmp_path / "first.ipynb")
+    first = Path(notebook(tmp_path, "import sys; print(repr(retrain), sys.executable)")).rename(tmp_path / "1.ipynb")
+    assert cli.main(["run", str(first), "--out", str(tmp_path), "-p", "retrain", "false"]) == 0
     (tmp_path / "settings.yaml").write_text("retrain: yes")
-    assert cli.main(["run", str(first), "--out", str(tmp_path)]) == 0
     second = notebook(tmp_path, "print('retrain is', retrain)")
     assert cli.main(["run", second, "--out", str(tmp_path), "-f", str(tmp_path / "settings.yaml")]) == 0
     page = (tmp_path / "report.html").read_text()
-    assert "<pre>the first &lt;b&gt;answer" in page and "retrain is True" in page
+    assert f"False {sys.executable}" in page and "retrain is True" in page and not list(tmp_path.glob("*unfinished*"))
 
 
-def test_the_demo_runs_side_by_side_and_its_report_notebook_last(tmp_path, monkeypatch):
-    parameters = nbformat.v4.new_code_cell("profile = None\nout = None", metadata={"tags": ["parameters"]})
-    code = nbformat.v4.new_code_cell("import os; print(sorted(os.listdir(f'{out}/notebooks')))")
-    paths = [tmp_path / f"{number}_step.ipynb" for number in ("01", "07", "09")]
-    for path in paths:
-        nbformat.write(
-            nbformat.v4.new_notebook(cells=[parameters, code], metadata=nbformat.read(notebook(tmp_path), 4).metadata),
-            path,
-        )
-    monkeypatch.setattr(runner, "find", lambda names: paths)
-    assert cli.main(["run", "--out", str(tmp_path / "out")]) == 0
-    last = nbformat.read(tmp_path / "out/notebooks/07_step.ipynb", 4).cells[-1]
-    assert last.outputs[0].text == "['01_step.ipynb', '09_step.ipynb']\n" and not (tmp_path / "out/unfinished").exists()
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [("1 / 0", "ZeroDivisionError"), ("import os; os._exit(9)", "died"), ("raise SystemExit", "stopped before")],
+)
+def test_a_run_that_stops_fails_and_leaves_the_last_report(tmp_path, capsys, cell, message):
+    (tmp_path / "report.html").write_text("old")
+    assert cli.main(["run", notebook(tmp_path, cell, "2"), "--out", str(tmp_path)]) == 1
+    assert message in capsys.readouterr().err and (tmp_path / "report.html").read_text() == "old"
+
+
+def test_killing_a_run_ends_its_workers_and_kernels(tmp_path):
+    """`reproduce` and `sweep` have the same workers. The script has no main guard, and needs none."""
+    path = notebook(tmp_path, "import time; open('started', 'w'); time.sleep(600)")
+    (tmp_path / "script.py").write_text(f"from fslib import cli; cli.main(['run', {path!r}])")
+    command = psutil.Popen([sys.executable, "script.py"], cwd=tmp_path, stderr=subprocess.DEVNULL)
+    while not (tmp_path / "started").exists():
+        assert command.poll() is None
+        time.sleep(0.1)
+    children = command.children(recursive=True)
+    assert any("ipykernel_launcher" in child.cmdline() for child in children)
+    command.send_signal(signal.SIGTERM)
+    alive = psutil.wait_procs(children, timeout=5)[1]
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
+
+
+def test_a_dry_run_stops_at_the_cell_that_checks(tiny, tmp_path, capsys):
+    start = (
+        f"%matplotlib inline\nimport fslib\nfrom fslib import notebook\ns = fslib.settings(dataset={tiny.dataset!r})"
+    )
+    assert cli.main(["run", notebook(tmp_path, start, "notebook.check(s)", "1 / 0"), "--dry-run"]) == 0
+    assert "train conv4 on animals" in capsys.readouterr().out
+    assert cli.main(["run", notebook(tmp_path, "1 / 0  # notebook.check(s)"), "--dry-run"]) == 0
+    assert "mine states no training" in capsys.readouterr().out
+    assert cli.main(["run", notebook(tmp_path, start, "fslib.train(s)", "notebook.check(s)"), "--dry-run"]) == 1
+    assert "trains before" in capsys.readouterr().err

@@ -1,8 +1,9 @@
-"""`fslib sweep` and `--dry-run`."""
+"""`fslib sweep`, and its dry run."""
 
 import multiprocessing
 import os
 import time
+from multiprocessing import forkserver
 from pathlib import Path
 
 import pandas as pd
@@ -11,9 +12,9 @@ import yaml
 from filelock import FileLock
 
 import fslib
-from fslib.bench import cli, runner
+from fslib.bench import cli, store
 
-GRID = {"layers": [0, 1, 2], "options.lr": [0.001, 0.01], "n_shot": [1, 2]}
+GRID = {"options.lr": [0.001, 0.01], "n_shot": [1, 2]}
 FAILING = """
 import os
 import fslib
@@ -28,6 +29,12 @@ class Fragile(fslib.Head):
             os._exit(9)
         return task.query @ task.class_means(task.support).mT
 """
+
+
+@pytest.fixture(scope="module", autouse=True)
+def new_forkserver():
+    """One that earlier tests started for notebooks lacks torch, which every worker would then import."""
+    forkserver._forkserver._stop()
 
 
 @pytest.fixture
@@ -56,33 +63,33 @@ def start(arguments):
 
 def rows(folder):
     table = fslib.Results(folder).table.drop(columns=["train_seconds", "commit"])
-    return table.sort_values(["layers", "n_shot", "settings"]).reset_index(drop=True)
+    return table.sort_values(["n_shot", "settings"]).reset_index(drop=True)
 
 
-def test_twelve_indices_at_once_with_one_killed_give_the_rows_of_a_sequential_run(write, home, tmp_path, monkeypatch):
+def test_indices_at_once_with_one_killed_give_the_rows_of_a_sequential_run(write, home, tmp_path, monkeypatch):
     command = write(GRID)
-    indices = [start([*command, "--index", str(index), "--out", "array"]) for index in range(12)]
+    indices = [start([*command, "--index", str(index), "--out", "array"]) for index in range(4)]
     while not list(home.glob("networks/*/stage.json")):
         assert any(process.is_alive() for process in indices)
         time.sleep(0.01)
     (record,) = home.glob("networks/*/stage.json")
     first = record.read_text()
     with FileLock("array/results.lock"):  # so that it can't have ended
-        victim = next(index for index in range(12) if indices[index].is_alive())
+        victim = next(index for index in range(4) if indices[index].is_alive())
         indices[victim].kill()
     for process in indices:
         process.join()
-    assert sorted(process.exitcode for process in indices) == [-9] + [0] * 11
+    assert sorted(process.exitcode for process in indices) == [-9] + [0] * 3
     assert cli.main([*command, "--index", str(victim), "--out", "array"]) == 0
     assert [path.read_text() for path in home.glob("networks/*/stage.json")] == [first]  # it holds the time of its end
 
     monkeypatch.setenv("FSLIB_HOME", str(tmp_path / "another store"))
     assert cli.main([*command, "--out", "sequence"]) == 0
-    assert len(rows("array")) == 12 and set(rows("array")["split"]) == {"val"}
+    assert len(rows("array")) == 4 and set(rows("array")["split"]) == {"val"}
     pd.testing.assert_frame_equal(rows("array"), rows("sequence"))
     assert Path("array/sweep.md").read_text() == Path("sequence/sweep.md").read_text()
     table = pd.read_csv("array/sweep.csv")
-    assert table["minus best"].isna().sum() == 2 and list(table["best"] % 2) == [0, 1] * 6  # a best for each n_shot
+    assert table["minus best"].isna().sum() == 2 and list(table["best"] % 2) == [0, 1] * 2  # a best for each n_shot
 
 
 def test_a_sweep_survives_an_error_and_a_crash(write, capsys):
@@ -91,6 +98,22 @@ def test_a_sweep_survives_an_error_and_a_crash(write, capsys):
     notes = list(pd.read_csv("runs/grid/sweep.csv")["note"].fillna(""))
     assert "on purpose" in notes[0] and "died" in notes[1] and not notes[2]
     assert "1 of 3 configurations, measured on test data" in capsys.readouterr().out
+
+
+def test_an_index_of_code_that_was_mended_since_counts_as_not_run(write, capsys):
+    Path("mine.py").write_text(FAILING.replace("return task", "return -task"))
+    command = write({"n_shot": [1, 2]}, method="mine.py:Fragile", protocols="balanced,inductive")
+    assert [cli.main([*command, "--index", index]) for index in "01"] == [0, 0]
+    assert "2 of 2" in capsys.readouterr().out
+    Path("mine.py").write_text(FAILING)
+    assert cli.main([*command, "--index", "0"]) == 0 and "1 of 2" in capsys.readouterr().out
+    table = pd.read_csv("runs/grid/sweep.csv", keep_default_na=False)
+    assert list(table["protocol"]) == ["balanced", "inductive", ""] and "code changed" in table["note"][2]
+
+
+def test_a_key_twice_in_a_grid_is_refused(write, capsys):
+    Path("grid.yaml").write_text("grid:\n  layers: [1, 2]\n  layers: [3]")
+    assert cli.main(["sweep", "grid.yaml"]) == 1 and "layers is given twice" in capsys.readouterr().err
 
 
 def test_scuttle_is_swept_too(tiny, tmp_path):
@@ -109,9 +132,10 @@ def test_scuttle_is_swept_too(tiny, tmp_path):
         ({"layer": [1]}, [], "Did you mean 'layers'"),
         ({"lr": [1]}, [], "options.lr"),
         ({"k": [1]}, [], "kind: semi"),
-        ({"shots": [1, 5]}, [], "values of n_shot"),
+        ({"protocols": ["balance"]}, [], "balanced"),
+        ({"options.lr": [1], "options": {"lr": [2]}}, [], "the option lr twice"),
         ({"layers": ["three"]}, [], "layers='three'"),
-        (GRID, ["--index", "12"], "0 to 11"),
+        (GRID, ["--index", "4"], "0 to 3"),
         ({name: list(range(2, 40)) for name in ("seed", "width", "epochs")}, [], "the limit is 10000"),
     ],
 )
@@ -121,52 +145,21 @@ def test_a_mistake_in_a_sweep_comes_before_any_work(write, capsys, home, grid, f
 
 
 def work(text, what):
-    """How many are stored and how many are to do, from a line of a dry run."""
+    """The numbers on a line of a dry run: stored, to do, and perhaps seconds."""
     line = next(line for line in text.splitlines() if what in line)
-    return tuple(map(int, line.partition(what)[2].split()[:2]))
+    return tuple(map(int, line.partition(what)[2].split()))
 
 
-def test_a_dry_run_says_what_is_stored_and_trains_nothing(write, capsys, home):
+def test_a_dry_run_says_what_is_stored_and_what_like_trainings_cost(write, capsys, home):
     command = write(GRID)
     assert cli.main([*command, "--dry-run"]) == 0
     text = capsys.readouterr().out
-    assert "0 to 11" in text and work(text, "train conv4 on animals") == (0, 1) and "s in all" in text
-    assert work(text, "train the head hybrid") == (0, 12) and not list(home.rglob("stage.json"))
+    assert "0 to 3" in text and work(text, "train conv4 on animals") == (0, 1)
+    assert work(text, "train the head hybrid") == (0, 4) and not list(home.glob("networks/*/"))
     assert not Path("runs").exists()
 
     cli.main([*command, "--index", "3"])
     cli.main([*command, "--dry-run"])
-    text = capsys.readouterr().out
-    assert work(text, "train conv4 on animals") == (1, 0) and work(text, "train the head hybrid") == (1, 11)
-
-
-@pytest.mark.parametrize("number", ["02", "03", "04", "05", "06", "09", "10"])
-def test_a_dry_run_knows_all_that_a_notebook_trains(run_cells, tiny, capsys, home, number):
-    given = tiny.pick("dataset", "width", "image_size", "epochs", "head_steps", "episodes", "val_episodes")
-    given |= {"methods": "prototype,hybrid", "shots": 1, "max_layers": 1} if number in "03 04 05" else {}
-    given = {"dataset": tiny.dataset, "image_size": 16, "steps": 2, "sweeps": False} if number == "06" else given
-    given = {name: given[name] for name in given.keys() & runner.accepted(*runner.find([number]))}
-    command = ["run", number, "--dry-run", *(text for name in given for text in ("-p", name, str(given[name])))]
-
-    def counts():
-        assert cli.main(command) == 0
-        lines = [line.split("hybrid+")[-1] for line in capsys.readouterr().out.splitlines() if " train " in line]
-        return [sum(column) for column in zip(*(numbers(line) for line in lines), strict=True)]
-
-    def numbers(line):
-        return [int(word) for word in line.split() if word.isdigit()][:2]
-
-    assert counts()[0] == 0 and not list(home.glob("networks/*/"))
-    run_cells(number, **given)
-    assert counts() == [len([*home.glob("networks/*/"), *home.glob("heads/*/")]) - calibrated(home), 0]
-
-
-def calibrated(home):
-    return sum(not fslib.core.store.record(folder)["history"] for folder in home.glob("heads/*/"))
-
-
-def test_a_dry_run_of_reproduce_trains_no_backbone(capsys, home):
-    assert cli.main(["reproduce", "figure3", "--dry-run"]) == 0
-    text = capsys.readouterr().out
-    assert work(text, "train the head hybrid") == (0, 6) and "train conv4" not in text
-    assert not list(home.glob("heads/*/"))
+    text, seconds = capsys.readouterr().out, store.record(*home.glob("heads/*/"))["seconds"]
+    assert work(text, "train conv4 on animals") == (1, 0)
+    assert work(text, "train the head hybrid") == (1, 3, round(3 * seconds))

@@ -1,7 +1,6 @@
 """`fslib run`."""
 
 import argparse
-import uuid
 
 from fslib.bench.cli import parameters
 
@@ -18,12 +17,12 @@ def declare(commands: argparse._SubParsersAction) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from fslib.bench import runner
 
-    given = parameters.given(arguments)
-    if not arguments.dry_run:
-        print(runner.run(arguments.notebooks, given.pop("profile"), arguments.out, given))
-        return
-    paths, name = runner.find(arguments.notebooks), uuid.uuid4().hex
-    values, _ = runner.checked(paths, {"out": arguments.out} | given)
-    from fslib.bench.runner import dry_run
+    given = {"out": arguments.out} | parameters.given(arguments)
+    if arguments.dry_run:
+        paths = runner.find(arguments.notebooks)
+        values, _ = runner.checked(paths, given)
+        from fslib.bench.runner import dry_run
 
-    print(dry_run.report({path.stem: dry_run.planned_by(path, values[path], name) for path in paths}))
+        print(dry_run.report({path.stem: dry_run.planned_by(path, values[path]) for path in paths}))
+    else:
+        print(runner.run(arguments.notebooks, given))

@@ -1,12 +1,10 @@
-"""The flags that several commands share, and files of settings."""
+"""The flags that several commands share."""
 
 import argparse
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from fslib.errors import InputError
+from fslib.bench.yaml_file import read_yaml
 
 
 def declare(command: argparse.ArgumentParser) -> None:
@@ -16,29 +14,18 @@ def declare(command: argparse.ArgumentParser) -> None:
 
 
 def declare_dry_run(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--dry-run", action="store_true", help="show what would be trained, with a rough time")
+    command.add_argument("--dry-run", action="store_true", help="show what is stored, and what would be trained")
 
 
 def given(arguments: argparse.Namespace) -> dict[str, Any]:
     """The settings of all flags, with the profile among them. `-p` wins over `--profile`, and that over a file."""
     values: dict[str, Any] = {"profile": "demo"}
     for name in arguments.f:
-        values |= read(Path(name).expanduser())
+        values |= read_yaml(Path(name).expanduser())
+    values.pop("study", None)  # a study's file serves as settings too
     if arguments.profile is not None:
         values["profile"] = arguments.profile
     return values | dict(arguments.p)
-
-
-def read(path: Path) -> dict[str, Any]:
-    try:
-        content = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from error
-    if content is None:
-        return {}
-    if not isinstance(content, dict):
-        raise InputError(f"{path} should hold one `name: value` a line, such as `n_shot: 5`.")
-    return {str(name): value for name, value in content.items() if name != "study"}  # that key is no setting
 
 
 def declare_table(command: argparse.ArgumentParser) -> None:

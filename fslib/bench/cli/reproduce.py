@@ -9,25 +9,14 @@ from fslib.errors import InputError
 
 
 def declare(commands: argparse._SubParsersAction) -> None:
-    command = commands.add_parser(
-        "reproduce", help="rerun the papers' tables, and check them against the committed ones"
-    )
-    command.add_argument(
-        "studies", nargs="*", metavar="STUDY", help="a name or a .yaml file (default: the papers' own)"
-    )
-    command.add_argument(
-        "--from",
-        dest="depth",
-        default="features",
-        choices=["features", "backbone", "scratch"],
-        help="features (default) needs no images, backbone starts at a kept network, and scratch trains that too",
-    )
-    command.add_argument("--seeds", type=int, default=1, metavar="N", help="default: 1; at most a study's own number")
-    command.add_argument("--out", default="runs/reproduce", metavar="DIR", help="default: runs/reproduce")
-    command.add_argument(
-        "--reference", metavar="DIR", help="the results to check against (default: the committed ones)"
-    )
-    command.add_argument("--list", action="store_true", help="show each study's needs and cost, and run nothing")
+    command = commands.add_parser("reproduce", help="rerun the papers' tables, and check them")
+    add, depths = command.add_argument, ["features", "backbone", "scratch"]
+    add("studies", nargs="*", metavar="STUDY", help="a name or a .yaml file (default: the papers' own)")
+    add("--from", dest="depth", default="features", choices=depths, help="only features, the default, needs no images")
+    add("--seeds", type=int, default=1, metavar="N", help="default: 1; at most a study's own number")
+    add("--out", default="runs/reproduce", metavar="DIR", help="default: runs/reproduce")
+    add("--reference", metavar="DIR", help="the results to check against (default: the committed ones)")
+    add("--list", action="store_true", help="show each study's needs and cost, and run nothing")
     parameters.declare_dry_run(command)
     command.set_defaults(action=reproduce)
 
@@ -47,13 +36,15 @@ def reproduce(arguments: argparse.Namespace) -> int:
         return 0
 
     from fslib.bench.results import Results
-    from fslib.bench.runner import agreement, reproduce
+    from fslib.bench.runner import agreement
+    from fslib.bench.runner.reproduce import Reproduction
 
-    folder, reference = Path(arguments.out).expanduser(), Results(arguments.reference or SHIPPED / "figures")
+    reproduction = Reproduction(runs, arguments.depth, arguments.seeds, Path(arguments.out).expanduser())
     if arguments.dry_run:
-        print(reproduce.rehearse(runs, arguments.depth, arguments.seeds, folder))
+        print(reproduction.rehearse())
         return 0
-    lines, failures = reproduce.reproduce(runs, arguments.depth, arguments.seeds, folder, reference)
-    reproduce.tell(lines)
-    print(folder / "report.html")
-    return 1 if failures or len(agreement.disagreeing(lines)) else 0
+    lines, failures = reproduction.run(Results(arguments.reference or SHIPPED / "figures"))
+    print(agreement.details(lines), reproduction.folder / "report.html", sep="\n")
+    # The first run of a new study has nothing to agree with: it makes the reference for later ones.
+    is_new = not arguments.reference and lines["reference"].isna().all() and lines["rerun"].notna().any()
+    return 0 if (is_new or agreement.holds(lines)) and not failures else 1

@@ -2,7 +2,7 @@
 
 import argparse
 
-LARGEST = 8  # entries of a kind that are listed, beside those with a remark
+LARGEST = 8  # how many entries of a kind are listed
 
 
 def declare(commands: argparse._SubParsersAction) -> None:
@@ -20,21 +20,20 @@ def _size(count: int) -> str:
 def show(arguments: argparse.Namespace) -> None:
     from fslib.bench import inventory, store
 
-    found = inventory.entries()
+    home, waste = store.home(), inventory.waste()
     if arguments.prune:
-        removed = [entry for entry in found if entry.is_waste and inventory.remove(entry)]
-        print(f"Deleted {len(removed)} entries, which freed {_size(sum(entry.size for entry in removed))}.")
-        found = inventory.entries()
-    print(f"{store.home()} holds {_size(sum(entry.size for entry in found))}.")
+        sizes = {path: inventory.size(path) for path in waste}
+        freed = [size for path, size in sizes.items() if inventory.remove(path)]
+        print(f"Deleted {len(freed)} entries, which freed {_size(sum(freed))}.")
+        waste = inventory.waste()
+    print(f"{home} holds {_size(inventory.size(home))}.")
     for kind in inventory.KINDS:
-        own = sorted((entry for entry in found if entry.kind == kind), key=lambda entry: -entry.size)
-        shown = [entry for place, entry in enumerate(own) if place < LARGEST or entry.remark]
-        if own:
-            print(f"\n{kind}: {len(own)} entries, {_size(sum(entry.size for entry in own))}")
-        for entry in shown:
-            name = entry.path.relative_to(store.home() / kind)
-            print(f"{_size(entry.size):>10}  {name}" + (f"  ({entry.remark})" if entry.remark else ""))
-        if len(shown) < len(own):
-            print(f"{'':10}  and {len(own) - len(shown)} smaller ones")
-    if waste := [entry.size for entry in found if entry.is_waste]:
-        print(f"\n`fslib store --prune` would delete {len(waste)} of these, and free {_size(sum(waste))}.")
+        paths = [path for path in home.glob(f"{kind}/*") if path.suffix != ".lock"]
+        entries = sorted(((inventory.size(path), path.name) for path in paths), reverse=True)
+        if entries:
+            print(f"\n{kind}: {len(entries)} entries, {_size(sum(size for size, _ in entries))}")
+            print(*(f"{_size(size):>10}  {name}" for size, name in entries[:LARGEST]), sep="\n")
+    if waste:
+        print(f"\n`fslib store --prune` would delete {len(waste)} entries:")
+    for path, reason in sorted(waste.items()):
+        print(f"{_size(inventory.size(path)):>10}  {path.relative_to(home)}  ({reason})")

@@ -1,9 +1,9 @@
 """Run the notebooks in order through papermill, and bind them into one report."""
 
-import os
 import sys
 import uuid
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,52 +27,38 @@ def find(names: Sequence[str]) -> list[Path]:
     return [Path(name) if Path(name).is_file() else known[name] for name in names] or ours
 
 
-def _run_demo_side_by_side(paths: list[Path], folder: Path, values: dict[Path, dict[str, Any]]) -> list[Path]:
-    """Gives the notebooks that are left, since they may read what the others write."""
-    from fslib.bench.runner import kernel
-
-    left = [path for path in paths if path.name[:2] in ("07", "08")]
-    others = sorted(
-        set(paths) - set(left), key=lambda path: (path.name[:2] not in ("02", "06"), path)
-    )  # networks first
-    jobs = [kernel.Job(path.stem, path, folder, values[path]) for path in others]
-    if errors := [error for error in kernel.execute_all(jobs, os.environ["FSLIB_RUN"], side_by_side=True) if error]:
-        raise InputError(errors[0])
-    return left
-
-
-def run(names: Sequence[str], profile: str, out: str | None, parameters: Mapping[str, Any]) -> Path:
+def run(names: Sequence[str], given: Mapping[str, Any]) -> Path:
     """Execute notebooks and return the report's path. Every parameter is checked before a kernel starts."""
     paths = find(names)
-    values, s = checked(paths, {"profile": profile, "out": out, **parameters})
+    values, s = checked(paths, given)
 
-    from fslib.bench import (
-        hardware,
-        report,  # these take seconds to import
-        store,
-    )
+    import torch  # these take seconds to import
+
+    from fslib.bench import hardware, report, store
     from fslib.bench.report import page
     from fslib.bench.results import Results, check_demo_folder
     from fslib.bench.results.table import locked
-    from fslib.bench.runner import kernel
+    from fslib.bench.runner import jobs, kernel
 
-    folder = Path(s.out).expanduser()
+    folder, name = Path(s.out).expanduser(), uuid.uuid4().hex
     if s.profile == "demo":
         check_demo_folder(folder)
     for path in paths:
         if (folder / "notebooks").resolve() == path.parent.resolve():
             raise InputError(f"The executed copy would overwrite {path}. Name another folder with --out.")
-    print(
-        f"Device: {hardware.describe(hardware.choose(s.device), s.precision)}. Store: {store.home()}", file=sys.stderr
-    )
+    device = hardware.describe(hardware.choose(s.device), s.precision)
+    print(f"Device: {device}. Store: {store.home()}", file=sys.stderr)
 
-    (folder / "notebooks").mkdir(parents=True, exist_ok=True)
-    with kernel.in_run(uuid.uuid4().hex):
-        if not names and s.profile == "demo" and "dataset" not in parameters:
-            paths = _run_demo_side_by_side(paths, folder, values)
-        for path in paths:
-            print(f"Running {path.stem}", file=sys.stderr)
-            kernel.execute(path, folder, values[path])
+    batches = [[path] for path in paths]
+    if not names and s.profile == "demo" and "dataset" not in given:  # its networks are too small for several cores
+        last = [path for path in paths if path.name[:2] in ("07", "08")]  # these read what the others write
+        first = sorted(set(paths) - set(last), key=lambda path: (path.name[:2] not in ("02", "06"), path))
+        batches = [first, *([path] for path in last)]
+    for batch in batches:
+        work = [partial(kernel.execute, path, folder, values[path], path.stem) for path in batch]
+        for _, error in jobs.run_all(work, torch.get_num_threads(), name, [kernel.__name__]):
+            if error:
+                raise InputError(error)
     with locked(folder):  # so that the last to draw has every row
         if len((results := Results(folder)).table):
             report.redraw(results, folder)

@@ -1,6 +1,7 @@
 """The file of a sweep: fixed settings, and a `grid` of those that vary."""
 
 import json
+import math
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -9,9 +10,7 @@ from fslib.bench.config import Common
 from fslib.bench.parameters import KINDS, OwnParameters
 from fslib.errors import InputError, unknown
 
-MOST = 10_000  # configurations
-SWEPT_BY_NOTEBOOKS = {"methods": "method", "backbones": "backbone", "shots": "n_shot", "max_layers": "layers"}
-SWEPT_BY_NOTEBOOKS |= {"label_counts": "n_labels", "compared_methods": "method", "tuned_options": "options"}
+LIMIT = 10_000  # configurations
 
 
 @dataclass(frozen=True)
@@ -24,24 +23,20 @@ class Configuration:
     @property
     def values(self) -> dict[str, Any]:
         found = {"profile": "demo", "split": "val"} | self.fixed | self.varied
-        options = {
-            name.removeprefix("options."): found.pop(name) for name in list(found) if name.startswith("options.")
-        }
-        if isinstance(self.fixed.get("options"), dict) and isinstance(found["options"], dict):
-            found["options"] = self.fixed["options"] | found["options"]
-        if options and isinstance(given := found.get("options") or {}, dict):
-            found["options"] = given | options
+        dotted = {name.removeprefix("options."): found.pop(name) for name in list(found) if name.startswith("options.")}
+        parts = [part for part in (self.fixed.get("options"), self.varied.get("options"), dotted) if part]
+        if parts and all(isinstance(part, dict) for part in parts):
+            found["options"] = {name: value for part in parts for name, value in part.items()}
+        elif dotted:
+            raise InputError("`options` should hold one `name: value` a line.")
         return found
 
-    @property
     def settings(self) -> Common:
         return KINDS[self.kind].of(**{name: value for name, value in self.values.items() if name != "protocols"})
 
-    @property
     def protocols(self) -> list[str]:
-        if self.kind == "semi":
-            return ["shuffled"]
-        return list(OwnParameters(protocols=self.values.get("protocols")).protocols or ["balanced"])
+        given = OwnParameters(protocols=self.values.get("protocols")).protocols
+        return list(given or ["shuffled" if self.kind == "semi" else "balanced"])
 
     @property
     def cells(self) -> dict[str, str]:
@@ -54,40 +49,25 @@ class Configuration:
 
 def configurations(content: dict[str, Any]) -> list[Configuration]:
     """Every combination of the grid's values. The last name varies fastest."""
-    fixed = dict(content)
-    grid, kind = fixed.pop("grid", None), str(fixed.pop("kind", "fewshot"))
+    fixed = {name: value for name, value in content.items() if name not in ("grid", "kind", "study")}
+    grid, kind = content.get("grid"), str(content.get("kind", "fewshot"))
     if kind not in KINDS:
         raise unknown("kind", kind, KINDS)
     if not isinstance(grid, dict) or not grid:
         raise InputError("A sweep needs a key `grid`, with a list of values under it, such as `layers: [1, 2, 3]`.")
     grid = {str(name): values for name, values in grid.items()}
-    if isinstance(grid.get("options"), dict):
-        grid |= {f"options.{name}": values for name, values in grid.pop("options").items()}
-
-    count = 1
+    for name, values in (grid.pop("options") if isinstance(grid.get("options"), dict) else {}).items():
+        if grid.setdefault(f"options.{name}", values) is not values:
+            raise InputError(f"The grid gives the option {name} twice.")
     for name, values in grid.items():
         if not isinstance(values, list) or not values:
             raise InputError(f"The grid needs a list of values for {name}, such as [1, 2], and has {values!r}.")
-        count *= len(values)
-    if count > MOST:
-        raise InputError(f"The grid has {count} configurations, and the limit is {MOST}.")
-    if "out" in grid:
-        raise InputError("A sweep has one folder, so `out` can't be in its grid.")
+    if (count := math.prod(map(len, grid.values()))) > LIMIT:
+        raise InputError(f"The grid has {count} configurations, and the limit is {LIMIT}.")
+    known = KINDS[kind].model_fields.keys() - {"out"} | ({"protocols"} if kind == "fewshot" else set())
     for name in (*fixed, *grid):
-        _check_name(name, kind)
+        if name not in known and not (name.startswith("options.") and "options" in known):
+            hint = f"A head's option is written as options.{name}, and SCUTTLE's settings need `kind: semi`."
+            raise InputError(f"{unknown('setting', name, known)} {hint}")
     combinations = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
     return [Configuration(index, kind, fixed, varied) for index, varied in enumerate(combinations)]
-
-
-def _check_name(name: str, kind: str) -> None:
-    if name in SWEPT_BY_NOTEBOOKS:
-        raise InputError(
-            f"{name} is for notebooks. In a sweep, list the values of {SWEPT_BY_NOTEBOOKS[name]} in `grid`."
-        )
-    if name.partition(".")[0] in ("options", "protocols") and kind == "fewshot" or name in KINDS[kind].model_fields:
-        return
-    if others := [other for other in KINDS if name in KINDS[other].model_fields]:
-        raise InputError(
-            f"{name} is a setting of the other paper. To sweep that one, add the line `kind: {others[0]}`."
-        )
-    raise InputError(f"{unknown('setting', name, KINDS[kind].model_fields)} An option is written as options.{name}.")

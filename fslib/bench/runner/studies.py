@@ -4,18 +4,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fslib.bench.config import Common
 from fslib.bench.runner import checked
 from fslib.bench.setups import SETUPS
 from fslib.bench.shipped import SHIPPED
+from fslib.bench.yaml_file import read_yaml
 from fslib.errors import InputError, unknown
 from fslib.models.heads import HEADS, READ_THE_BACKBONE
 
 OF_THE_PAPERS = ("table1", "table2", "table3", "figure3", "scuttle")
-DEPTHS = ("features", "backbone", "scratch")
 
 
 class _RunEntry(BaseModel):
@@ -46,10 +45,6 @@ class Run:
     cost: str
 
     @property
-    def name(self) -> str:
-        return f"{self.study}-{self.number}"
-
-    @property
     def dataset(self) -> str:
         return self.settings.pick("dataset")["dataset"]
 
@@ -60,9 +55,9 @@ class Run:
     @property
     def depths(self) -> list[str]:
         """Where it can start from."""
-        kept = [what for what in DEPTHS[:-1] if self.setup and SETUPS[self.setup].kept(what, self.dataset)]
         reads_backbone = set(self.parameters.get("methods", ())) & set(READ_THE_BACKBONE)
-        return [what for what in (*kept, "scratch") if not (what == "features" and reads_backbone)]
+        starts = ["backbone"] if reads_backbone else ["features", "backbone"]
+        return [*(what for what in starts if self.setup and SETUPS[self.setup].kept(what, self.dataset)), "scratch"]
 
     def may_make(self, study: str, dataset: str, setup: str, method: str) -> bool:
         """Whether a row of this kind is among its own. A user's method has another name in a row than in a file."""
@@ -90,9 +85,9 @@ def find(name: str) -> Path:
 
 def read(path: Path) -> list[Run]:
     """A study's runs, with every parameter checked."""
+    parameters = read_yaml(path)
     try:
-        parameters = yaml.safe_load(path.read_bytes())
-        if not isinstance(parameters, dict) or "study" not in parameters:
+        if "study" not in parameters:
             raise InputError("it has no key `study`, which names its notebook.")
         entry = _StudyEntry.model_validate(parameters.pop("study"))
         notebook = path.parent / entry.notebook
@@ -105,7 +100,7 @@ def read(path: Path) -> list[Run]:
     except ValidationError as error:
         fault = error.errors()[0]
         raise InputError(f"{path}: {'.'.join(map(str, ['study', *fault['loc']]))}: {fault['msg']}.") from None
-    except (yaml.YAMLError, InputError) as error:
+    except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return runs
 
