@@ -16,7 +16,7 @@ from fslib.bench.datasets.images import Picture, as_list
 from fslib.errors import InputError, listed
 from fslib.photos import cache, classifier_file, graph, models, naming
 from fslib.photos.cache import Encoded
-from fslib.photos.examples import MAX_EXAMPLES, Examples, check_count, sorted_classes
+from fslib.photos.examples import MAX_EXAMPLES, Examples, check_count
 
 UNKNOWN = "unknown"
 MOST_LEFT_OUT = 300  # examples that `leave_one_out` judges
@@ -83,25 +83,20 @@ class Classifier:
         if len(pictures) != len(labels):
             raise InputError(f"There are {len(pictures)} images but {len(labels)} labels.")
         check_count(len(earlier.labels) + len(labels))
-        self._check_classes(earlier.labels + labels, earlier.stated + told.stated)
         encoded = cache.encode(self._model, pictures)
         titles = [path or f"example {number}" for number, path in enumerate(encoded.paths, len(earlier.labels))]
         is_grey = any(getattr(picture, "ndim", 0) == 2 for picture in pictures)
         encoded = replace(encoded, paths=np.array(titles, object))
         return self._set(earlier.joined(replace(told, pictures=encoded, labels=labels, has_grey_arrays=is_grey)))
 
-    def _check_classes(self, labels: list[Any], stated: list[Any]) -> None:
-        classes, labelled = sorted_classes(labels + stated), set(labels)
-        if self.unknown and UNKNOWN in classes:
+    def _set(self, examples: Examples) -> Self:
+        if self.unknown and UNKNOWN in examples.classes:
             raise InputError(f"A class is called {UNKNOWN}, which is also the label of outsiders. Rename it.")
-        if not self._model.reads_names and (bare := [label for label in classes if label not in labelled]):
+        if not self._model.reads_names and (bare := sorted(map(str, set(examples.classes) - set(examples.labels)))):
             raise InputError(
                 f"With {self._model.source}, each class needs at least 1 example, and there is none of {listed(bare)}. "
                 "The model siglip can go by names alone."
             )
-
-    def _set(self, examples: Examples) -> Self:
-        self._check_classes(examples.labels, examples.stated)
         examples = examples.in_order()
         self._names = self._model.name_vectors(examples.described())
         if self._model.reads_names:
@@ -209,10 +204,11 @@ class Classifier:
 
     def suggest(self, images: Images, count: int) -> list[int]:
         """The positions in `images` of the `count` to label first. They cover what the examples so far do not."""
-        check_suggestions(count)
         return self._suggest(self._encode(images), count)
 
     def _suggest(self, photos: Encoded, count: int) -> list[int]:
+        if not isinstance(count, int | np.integer) or not 1 <= count <= MAX_EXAMPLES:
+            raise InputError(f"count must be a whole number from 1 to {MAX_EXAMPLES}, not {count!r}.")
         pixels, rows = np.unique(photos.pixels, return_index=True)
         rows = rows[~pd.Index(pixels).isin(self._examples.pictures.pixels)]
         if not len(rows):
@@ -234,11 +230,6 @@ class Classifier:
         network = models.load(model or record["model"], hardware.choose(device), record["two_views"])
         saved.check(network)
         return cls.__new__(cls)._start(network, record["inductive"], record["unknown"])._set(saved.examples)
-
-
-def check_suggestions(count: int) -> None:
-    if not isinstance(count, int | np.integer) or not 1 <= count <= MAX_EXAMPLES:
-        raise InputError(f"count must be a whole number from 1 to {MAX_EXAMPLES}, not {count!r}.")
 
 
 def _warn_of_names(examples: Examples, names: Tensor) -> None:

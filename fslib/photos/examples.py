@@ -21,13 +21,6 @@ def check_count(count: int) -> None:
         raise InputError(f"There are {count} examples, and the limit is {MAX_EXAMPLES}. Use fewer a class.")
 
 
-def sorted_classes(labels: list[Any]) -> list[Any]:
-    numbers, found = pd.factorize(pd.Series(labels, dtype=object), sort=True)
-    if len(found) < 2 or (numbers < 0).any():
-        raise InputError(f"Every example needs a label, from at least 2 classes. Found: {listed(found) or 'none'}.")
-    return found.tolist()
-
-
 @dataclass(frozen=True)
 class Examples:
     """`stated` are classes that count even without an example. Names and descriptions go by a label's text."""
@@ -41,7 +34,10 @@ class Examples:
 
     @cached_property
     def classes(self) -> list[Any]:
-        return sorted_classes([*self.labels, *self.stated])
+        numbers, found = pd.factorize(pd.Series([*self.labels, *self.stated], dtype=object), sort=True)
+        if len(found) < 2 or (numbers < 0).any():
+            raise InputError(f"Every example needs a label, from at least 2 classes. Found: {listed(found) or 'none'}.")
+        return found.tolist()
 
     @cached_property
     def numbers(self) -> Tensor:

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from fslib.bench.datasets import validation
+from fslib.bench.datasets.source import Source
 from fslib.errors import listed, notice
-from fslib.photos.classifier import UNKNOWN, Classifier, check_suggestions
+from fslib.photos.classifier import UNKNOWN, Classifier
 from fslib.photos.classifier_file import Saved
 from fslib.photos.examples import MAX_EXAMPLES, Examples, check_count
-from fslib.photos.inputs import Inputs, Support
+from fslib.photos.inputs import Inputs
 
 
 def classifier_for(
@@ -56,7 +57,6 @@ def label_photos(
 
 def suggest_photos(classifier: Classifier, inputs: Inputs, count: int) -> pd.DataFrame:
     """The `path` of each photo to label first, with an empty `label`."""
-    check_suggestions(count)
     classifier._examples, given = _examples(classifier, inputs)
     files = [path for path in inputs.photos if os.path.realpath(path) not in given]
     photos = classifier._encode(files, skip_unreadable=True)
@@ -73,20 +73,21 @@ def class_names(classifier: Classifier) -> list[str]:
 
 def _examples(classifier: Classifier, inputs: Inputs) -> tuple[Examples, dict[str, tuple[str, str]]]:
     """All supports together. And by the real path of each file that the user labelled, its path and its label."""
-    sources = [support.source for support in inputs.supports if isinstance(support, Support)]
+    sources = [support for support in inputs.supports if isinstance(support, Source)]
     given = {os.path.realpath(f): (f, id_) for s in sources for f, id_ in zip(s.files, s.ids, strict=True)}
-    sizes = [len(s.source.ids) for s in inputs.supports if isinstance(s, Support) and not s.is_table]
+    supports = list(zip(inputs.support_paths, inputs.supports, strict=True))
+    sizes = [len(source.ids) for path, source in supports if isinstance(source, Source) and path.is_dir()]
     check_count(fixed := sum(sizes) + sum(len(saved.examples.labels) for saved in inputs.saved))
-    room = (MAX_EXAMPLES - fixed) // max(1, len(sources) - len(sizes))
+    room = (MAX_EXAMPLES - fixed) // max(1, len(sources) - len(sizes))  # for each table
 
     examples, stated = Examples(), inputs.stated
-    for support in inputs.supports:
+    for path, support in supports:
         if isinstance(support, Saved):
             support.check(classifier._model)
             labels, classes = (list(map(str, each)) for each in (support.examples.labels, support.examples.stated))
             examples = examples.joined(replace(support.examples, labels=labels, stated=classes))
         else:
-            examples = examples.joined(_encoded(classifier, support, room))
+            examples = examples.joined(_encoded(classifier, support, path.is_file(), room))
     examples = examples.joined(Examples(stated=[*stated.ids], names=stated.names, descriptions=stated.descriptions))
     if len(inputs.supports) + bool(stated.ids) > 1:
         together = validation.label_warnings({*map(str, examples.labels + examples.stated)}, examples.names)
@@ -95,10 +96,9 @@ def _examples(classifier: Classifier, inputs: Inputs) -> tuple[Examples, dict[st
     return examples, given
 
 
-def _encoded(classifier: Classifier, support: Support, room: int) -> Examples:
-    source = support.source
+def _encoded(classifier: Classifier, source: Source, is_table: bool, room: int) -> Examples:
     rows = pd.Series(source.ids, source.files, dtype=object)
-    if support.is_table and classifier.unknown:
+    if is_table and classifier.unknown:
         rows = rows[rows != UNKNOWN]
     pictures = classifier._encode(list(rows.index), skip_unreadable=True)
     labels = list(rows[pictures.paths])
@@ -107,7 +107,7 @@ def _encoded(classifier: Classifier, support: Support, room: int) -> Examples:
         notice(f"No classes, as they hold no image that can be read: {listed(empty, 5)}. siglip can go by names alone.")
     stated = [*set(labels), *empty] if classifier._model.reads_names else []
     examples = Examples(pictures, labels, sorted(stated), source.names, source.descriptions)
-    if support.is_table and len(pictures) > room:
+    if is_table and len(pictures) > room:
         notice(f"Learning from {room} of the {len(pictures)} labelled photos in {source.layout}. All keep their label.")
         by_pixels = pd.Series(examples.labels).iloc[np.argsort(pictures.pixels)]
         examples = examples.take(by_pixels.groupby(by_pixels).cumcount().sort_values(kind="stable").index[:room])

@@ -19,14 +19,6 @@ from fslib.photos.classifier_file import Saved
 
 
 @dataclass
-class Support:
-    """A folder or a table of examples."""
-
-    source: Source
-    is_table: bool
-
-
-@dataclass
 class Inputs:
     """`supports` are in the order given, and a later one overrules. `stated` has the classes named on their own."""
 
@@ -34,7 +26,7 @@ class Inputs:
     photos: list[str]
     stated: Source
     support_paths: list[Path]
-    supports: list[Support | Saved] = field(default_factory=list)
+    supports: list[Source | Saved] = field(default_factory=list)
 
     @property
     def saved(self) -> list[Saved]:
@@ -79,8 +71,7 @@ def find_photos(
         if path.is_file() and path.suffix.lower() not in TABLES:
             inputs.supports.append(_saved(path))
             continue
-        source = _read(path, inputs, replace(hints, classes=tuple(known)))
-        inputs.supports.append(Support(source, path.is_file()))
+        inputs.supports.append(source := _read(path, inputs, replace(hints, classes=tuple(known))))
         known += source.ids
     return inputs
 

@@ -465,7 +465,7 @@ def test_the_user_is_told_which_copy_is_in_use(tmp_path, monkeypatch):
 
 def test_examples_to_predict_from_are_read_by_the_same_rule(tmp_path):
     files, _, _ = READ["Kaggle"]
-    source = inputs.find_photos([write(tmp_path, files)], tmp_path).supports[0].source
+    source = inputs.find_photos([write(tmp_path, files)], tmp_path).supports[0]
     assert Counter(source.ids) == dict.fromkeys(ABC, 2)
 
 

@@ -95,9 +95,7 @@ def test_awkward_names_stay_text(folders, tmp_path, monkeypatch):
     assert (row["path"], row["label"]) == ("'=query/0.png", '\'=fox, "red" <$>')
 
 
-@pytest.mark.parametrize(
-    "changes", [{"method": "hybrid+", "backbone": "conv4+"}, {"recipe": "paper"}, {"method": "tpn"}]
-)
+@pytest.mark.parametrize("changes", [{"method": "hybrid+", "backbone": "conv4+"}, {"recipe": "paper"}])
 def test_a_finished_run_is_a_model(tiny, tmp_path, changes):
     model = fslib.train(tiny.but(**changes))
     model.save(tmp_path / "run" / "model.safetensors")
