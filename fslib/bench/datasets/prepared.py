@@ -100,7 +100,7 @@ def _load(dataset: str | Path, hints: Hints, class_split: bool = True) -> ImageS
     text, path = str(dataset), Path(dataset).expanduser()
     if hints != NO_HINTS and (not path.is_dir() or _is_prepared(path)):
         warnings.warn(f"{text} is no folder of images, so what is said of its tables has no effect.", stacklevel=3)
-    if text in ready() and not (isinstance(dataset, Path) and path.exists()):
+    if NAME.fullmatch(text) and text in ready() and not (isinstance(dataset, Path) and path.exists()):
         data = _load_named(text)
         if path.is_dir() and str(path.resolve()) != data.origin.get("path"):
             warnings.warn(f"Using the set {text}. For the folder of that name, write ./{text}", stacklevel=3)

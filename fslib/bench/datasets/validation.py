@@ -47,7 +47,7 @@ def check_folder(source: Source, root: Folder, folders: ClassFolders | None, unr
     """Check a reading of image files against all else in `root`. `folders` is given where they gave classes."""
     files = source.table["image"]
     stems = {file.rpartition(".")[0] for file in files[source.table["label"] != ""]}
-    is_mask = files.map(lambda file: bool(mask := MASK.fullmatch(file)) and mask[1] in stems)
+    is_mask = files.map(lambda file: (mask := MASK.fullmatch(file)) is not None and mask[1] in stems)
     source.leave_out(is_mask.astype(bool), "named as masks")
     source.left_out |= root.unusable()
     source.notes += root.notes_on_unread(unread)
