@@ -16,7 +16,7 @@ REFERENCE = Path(__file__).with_name("reference.md")
 def shown(value: object) -> str:
     if isinstance(value, tuple):
         return ", ".join(map(str, value)) or "none"
-    return "none" if value in (None, {}) else str(value).lower()
+    return "not set" if value in (None, {}) else str(value).lower()
 
 
 def table(kind: type[Common], names: list[str]) -> str:
@@ -26,7 +26,7 @@ def table(kind: type[Common], names: list[str]) -> str:
         "|---" * (2 + len(profiles)) + "|",
     ]
     for name in names:
-        *others, paper = ("all" if name == "methods" else shown(getattr(s, name)) for s in profiles)
+        *others, paper = (shown(getattr(s, name)) for s in profiles)
         values = ["-" if value == paper else value for value in others] + [paper]
         lines.append(f"| `{name}` | {kind.model_fields[name].description} | {' | '.join(values)} |")
     return "\n".join(lines) + "\n"

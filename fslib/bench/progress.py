@@ -24,7 +24,9 @@ def progress(items: Iterable[T], label: str, total: int | None = None, initial: 
     if os.environ.get("TQDM_DISABLE") or os.environ.get("RANK", "0") != "0":  # under torchrun, one process speaks
         return items
     if is_watched():
-        return tqdm(items, label, total, initial=initial, delay=2, mininterval=1, ncols=100, leave=False)
+        # JupyterLab shows standard error in red, even after the bar has gone. `fslib run` passes it to the terminal.
+        file = sys.stderr if sys.stderr.isatty() or "FSLIB_RUN" in os.environ else sys.stdout
+        return tqdm(items, label, total, file=file, initial=initial, delay=2, mininterval=1, ncols=100, leave=False)
     return _logged(items, label, total or length_hint(items), initial)
 
 

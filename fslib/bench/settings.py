@@ -69,9 +69,11 @@ def _setup(name: str) -> str:
 
 def _as_json(value: object) -> object:
     """Plain JSON values, from the text of a command line or from Python's and NumPy's values."""
-    if not isinstance(value, str):
-        value = json.dumps(value, default=lambda item: item.tolist() if hasattr(item, "tolist") else str(item))
-    return json.loads(json.dumps(json.loads(value), allow_nan=False))
+    try:
+        value = json.loads(value) if isinstance(value, str) else value
+        return json.loads(json.dumps(value, allow_nan=False, default=lambda item: item.tolist()))
+    except (AttributeError, TypeError):
+        raise InputError("Some of this is no JSON value") from None
 
 
 Method = Annotated[Text, AfterValidator(_method)]
@@ -131,7 +133,7 @@ class Settings(Common):
     supplementary: Literal["training", "task"] = setting(
         "training", "the classes that give S_a: training or task", "head", True
     )
-    options: Options = setting({}, "the head's own options; on the command line as JSON", "head")
+    options: Options = setting({}, "the head's options, of any JSON type; on the command line as JSON", "head")
     head_steps: int = setting(1000, "training steps of the head, on cached features", "head", True, ge=1)
     train_queries: int = setting(15, "the most queries for each class in training", "head", True, ge=1)
 

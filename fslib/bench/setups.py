@@ -1,4 +1,4 @@
-"""Setups: named backbones with their training, and the networks and features that are kept for them."""
+"""Setups: named backbones with their training, and the networks and features that are shipped for them."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,34 +21,14 @@ class Setup:
         return SHIPPED / "data" / folder / files[dataset] if dataset in files else None
 
 
-_SHORT = {
-    "recipe": "fast",
-    "backbone": "conv4",
-    "width": 64,
-    "stride": 1,
-    "image_size": 48,
-    "crop_size": 40,
-    "views": 1,
-    "epochs": 12,
-    "rotations": False,
-    "batch_size": 128,
-}
+_CONV4 = {"backbone": "conv4", "width": 64, "stride": 1}
+_PRETRAINING = {"epochs": 12, "rotations": False, "batch_size": 128}
+_END_TO_END = {"train_episodes": 45_000, "decay_episodes": 15_000, "episode_batch": 2, "patience": 10}
+
+_SHORT = {"recipe": "fast", **_CONV4, "image_size": 48, "crop_size": 40, "views": 1, **_PRETRAINING}
+_PAPER = {"recipe": "paper", **_CONV4, "image_size": 84, "crop_size": 84, "views": 1, **_END_TO_END}
 _LONG = _SHORT | {"image_size": 56, "crop_size": 48, "views": 4, "epochs": 64, "rotations": True}
 _RESNET12 = _LONG | {"backbone": "resnet12", "width": 32, "stride": 2}
-_END_TO_END = {
-    "recipe": "paper",
-    "backbone": "conv4",
-    "width": 64,
-    "stride": 1,
-    "image_size": 84,
-    "crop_size": 84,
-    "views": 1,
-    "train_episodes": 45_000,
-    "decay_episodes": 15_000,
-    "episode_batch": 2,
-    "patience": 10,
-    "train_queries": 5,
-}
 
 SETUPS = {
     "conv4-long": Setup(
@@ -61,7 +41,7 @@ SETUPS = {
         networks={"mini-imagenet": "conv4.safetensors", "tiny-tiered": "conv4-tiny-tiered.safetensors"},
     ),
     "conv4-cifar": Setup(_SHORT | {"image_size": 32, "crop_size": 28, "epochs": 6}),
-    "conv4-paper": Setup(_END_TO_END),
+    "conv4-paper": Setup(_PAPER | {"train_queries": 5}),
     "resnet12-short": Setup(_RESNET12 | {"epochs": 24, "rotations": False}),
     "resnet12-long": Setup(_RESNET12, networks={"mini-imagenet": "resnet12-long.safetensors"}),
     "conv4+": Setup(

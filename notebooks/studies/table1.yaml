@@ -21,20 +21,20 @@ study:
   notebook: 03_compare_methods.ipynb
   runs:
     - cost: about 10 minutes on one core from the features, with 5 seeds
-    - cost: 17 minutes on one core from the kept backbone, with 3 seeds
+    - cost: 17 minutes on one core from the shipped backbone, with 3 seeds
       changes:
         methods: [relation]
         seeds: 3
         head_steps: 1000
         val_episodes: 100
         tuned_options: {relation: {1: {}, 5: {}}}
-    - cost: 16 minutes on one core from the kept backbone, with 3 seeds
+    - cost: 16 minutes on one core from the shipped backbone, with 3 seeds
       changes:
         methods: [dn4]
         seeds: 3
         val_episodes: 100
         tuned_options: {dn4: {1: {}, 5: {}}}
-    - cost: 33 minutes on one core from the kept backbone
+    - cost: 33 minutes on one core from the shipped backbone
       changes:
         methods: [maml, finetune]
         seeds: 1

@@ -19,13 +19,18 @@ QUIET = [
 
 @pytest.fixture
 def run_cells(tmp_path, monkeypatch, capsys):
-    """Runs a notebook's cells in this process, as JupyterLab would in a kernel. Gives its variables and its text."""
+    """Runs a notebook's cells in this process, as JupyterLab would in a kernel. Gives its variables and its text.
+
+    `edit` maps text in the cells to its replacement.
+    """
     monkeypatch.chdir(tmp_path)
 
-    def run(number, variables=None, **parameters):
+    def run(number, variables=None, edit=None, **parameters):
         variables = variables or {"__name__": "__main__"}
         for cell in nbformat.read(*runner.find([number]), 4).cells:
             if cell.cell_type == "code":
+                for old, new in (edit or {}).items():
+                    cell.source = cell.source.replace(old, new)
                 exec(cell.source, variables)
                 variables |= parameters if "parameters" in cell.metadata.get("tags", []) else {}
         printed = capsys.readouterr()

@@ -45,6 +45,24 @@ def test_nothing_runs_on_stale_settings(kernel, mistake):
     assert kernel("print('shots:', s.n_shot)").startswith("InputError: The parameters have changed")
 
 
+def test_nothing_runs_between_the_parameters_and_the_setup(kernel):
+    kernel(FIRST, SETUP, f"{FIRST}\nn_shot = 2")
+    assert kernel("print(s.n_shot)").startswith("InputError: The parameters have changed")
+    assert kernel(SETUP, "print(s.n_shot)").endswith("\n2\n")
+
+
+def test_a_variable_further_down_is_no_setting(kernel):
+    kernel(FIRST, SETUP, "episodes, n_shot = 7, 3")
+    for cells in ([SETUP], [FIRST, SETUP]):
+        shown = kernel(*cells, "print(s.episodes, s.n_shot)")
+        assert shown.endswith("\n300 1\n") and "episodes=7 is not in the parameters cell" in shown
+    kernel("del episodes")
+
+
+def test_a_bar_stays_off_standard_error_which_jupyterlab_shows_in_red(kernel):
+    assert kernel("import sys, fslib.bench.progress as p; print(p.progress([], 'x').fp == sys.stdout)") == "True\n"
+
+
 @pytest.mark.parametrize("line", ["head_steps = 2", "head_steps = -1"])
 def test_a_deleted_line_gives_the_default_again(kernel, line):
     assert "head_steps=" in kernel(f"{FIRST}\n{line}", SETUP)

@@ -29,7 +29,9 @@ def test_a_search_replaces_only_that_of_its_own_setup(tmp_path):
     results = fslib.Results(tmp_path)
     for epochs, accuracy in [(12, 50.0), (64, 55.0), (64, 56.0)]:
         name = notebook.setup_name(fslib.settings("laptop", epochs=epochs))
-        tried = pd.DataFrame([{"backbone": name, "n_shot": 1, "method": "tpn", "accuracy": accuracy}])
+        tried = pd.DataFrame([{"backbone": name, "n_shot": 1, "method": "tpn", "accuracy": accuracy}]).assign(
+            protocol="any"
+        )
         notebook.add_trials(results, "plants", tried)
     assert list(results.arrays("search", "plants")["accuracy"]) == [50, 56]
 

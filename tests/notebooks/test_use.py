@@ -1,7 +1,9 @@
 """The notebooks, one step off their examples."""
 
+import os
 import re
-import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import nbformat
@@ -10,174 +12,177 @@ import pandas as pd
 import pytest
 
 import fslib
-from fslib import InputError
-from fslib.bench import report, runner
-from fslib.bench.datasets.classes import benchmarks
-from fslib.models.heads import HEADS
+from fslib import InputError, notebook
+from fslib.bench import runner
 
 NAMES = ["ant", "bear", "cat"]
-SEMI = {"image_size": 16, "steps": 60, "sweeps": False, "device": "cpu"}
+SEMI = {"image_size": 16, "steps": 2, "sweeps": False, "device": "cpu"}
+SIZES = ("dataset", "width", "image_size", "epochs", "batch_size", "head_steps", "episodes", "val_episodes")
+MINE = """import fslib
+class Mine(fslib.Head):
+    def forward(self, task):
+        return task.query @ task.class_means(task.support).mT
+"""
+
+
+@pytest.fixture(scope="module")
+def shared_store(tmp_path_factory):
+    return tmp_path_factory.mktemp("store")
+
+
+@pytest.fixture(autouse=True)
+def without_figures(home, shared_store, monkeypatch):
+    """These tests share their backbone, and leave the figures of results to the report's tests."""
+    monkeypatch.setenv("FSLIB_HOME", str(shared_store))
+    monkeypatch.setattr(fslib.report, "show", lambda *_, **__: None)
 
 
 @pytest.fixture
 def run(run_cells, tiny):
-    small = tiny.pick(
-        "dataset", "width", "image_size", "epochs", "batch_size", "head_steps", "episodes", "val_episodes"
-    )
-    return lambda number, *variables, **changes: run_cells(number, *variables, **small | changes)
+    return lambda number, *variables, **changes: run_cells(number, *variables, **tiny.pick(*SIZES) | changes)
 
 
-def table_lines(name):
-    return [line for line in Path(f"runs/demo/{name}.md").read_text().splitlines() if line.startswith("| ")]
+def options_by_protocol(folder, method):
+    rows = fslib.Results(folder).select("comparison", "animals", method=method)
+    return {row.protocol: re.search(r'"options": (\{.*?\})', row.settings)[1] for row in rows.itertuples()}
 
 
-def test_a_second_model_gets_its_own_curve_and_answer(run):
-    run("05", max_layers=2)
-    text = run("05", width=4, epochs=1, max_layers=1).text
-    assert "Layer 1 adds" in text and "Layer 2" not in text
-    assert len(table_lines("layers-animals")) == 1 + 3 + 2
-
-
-def test_a_quick_try_leaves_the_comparison_whole(run):
-    run("03", methods="tpn,hybrid", shots=1)
-    before = re.findall(r"[\d.]+ ± [\d.]+", " ".join(table_lines("comparison-animals")))
-    run("02", episodes=4)
-    assert len(table_lines("comparison-animals")) == 3 and Path("runs/demo/comparison-animals.png").exists()
-    report.redraw(fslib.Results("runs/demo"), "runs/demo")
-    after = table_lines("comparison-animals")
-    assert len(before) == 6 and len(after) == 5 and all(cell in " ".join(after) for cell in before)
-
-
-@pytest.mark.parametrize("number", ["02", "09"])
-def test_rivals_are_tuned_as_in_03(run, number, monkeypatch):
-    monkeypatch.setattr(HEADS["prototype"], "GRID", {"cosine": [0]})
-    run("03", methods="prototype", shots=1)
-    run(number)
-    rows = fslib.Results("runs/demo").select("comparison", "animals", method="prototype")
-    assert len(rows) == 3 and all('"cosine": 0.0' in settings for settings in rows["settings"])
-
-
-def test_09_saves_the_edited_head_that_it_shows(run):
-    variables = run("09").variables
-
-    class Voting(fslib.Head):
-        def forward(self, task):
-            return -task.query @ task.class_means(task.support).mT
-
-    results = variables["results"]
-    rows = results.add("comparison", fslib.measure(variables["s"], head=Voting))
-    report.show(results, "comparison", "animals", rows=rows)
-    saved = [line for line in table_lines("comparison-animals") if "| Voting |" in line]
-    assert len(saved) == 2 and any(str(results.estimate(rows)) in line for line in saved)
-
-
-def test_06_compares_the_methods_that_it_is_given(run_cells, tmp_path, write_classes):
-    write_classes(tmp_path / "set", NAMES, 20)
-    text = run_cells("06", dataset="set", compared_methods="cnn,pseudo-label", **SEMI | {"steps": 2}).text
-    assert "pseudo-label - cnn" in text and set(fslib.Results("runs/demo").table["method"]) == {"cnn", "pseudo-label"}
-
-
-def test_retrain_in_the_same_kernel_trains_each_stage_once_more(run, fits):
-    variables = run("02").variables
-    run("02", variables)
-    assert len(fits) == 2
-    run("02", variables, retrain=True)
-    assert fits[2:] == fits[:2]
-
-
-def test_models_of_two_sets_survive_and_08_says_which_it_uses(run, run_cells, tmp_path, write_classes):
-    other = write_classes(tmp_path / "other", seed=1)
-    paths = [shlex.split(run("02", **given).text.split("--model ")[1])[0] for given in ({}, {"dataset": other})]
-    assert [fslib.Classifier(path).description.split()[-1] for path in paths] == ["animals", "other"]
-    assert "trained on other" in run_cells("08", model="runs/demo").text
-
-
-def test_jupyterlab_reads_and_writes_where_the_command_line_does(run, tmp_path, write_classes, monkeypatch):
-    write_classes(tmp_path / "birds" / "all")
-    (tmp_path / "notebooks").mkdir()
-    (tmp_path / "notebooks" / "00_overview.ipynb").touch()
-    monkeypatch.chdir(tmp_path / "notebooks")
-    text = run("05", dataset="birds/all", max_layers=0).text
-    assert (tmp_path / "runs/demo/results.csv").exists() and "Wrote to runs/demo: layers-all.md" in text
-
-    (tmp_path / "runs").rename(tmp_path / "notebooks" / "runs")
-    assert len(fslib.Results("notebooks/runs/demo").table) == 1
+def test_plain_papermill_passes_settings_and_parameters_as_text(tiny, tmp_path):
+    given = tiny.pick(*SIZES, "out") | {"episodes": 7, "shots": "1,2", "methods": "prototype", "protocols": "balanced"}
+    flags = [text for name, value in given.items() for text in ("-p", name, str(value))]
+    command = [sys.executable, "-m", "papermill", *runner.find(["03"]), tmp_path / "out.ipynb", *flags]
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    subprocess.run(command, check=True, env=os.environ | {"PATH": path, "IPYTHONDIR": str(tmp_path / "ipython")})
+    rows = fslib.Results(tiny.out).table
+    assert rows[["method", "n_shot", "episodes"]].to_numpy().tolist() == [["prototype", 1, 7], ["prototype", 2, 7]]
 
 
 @pytest.mark.parametrize(
-    ("number", "changes", "message"),
+    ("given", "backbones", "shots", "paper_shots"),
     [
-        ("02", {"out": "../figures"}, "demo never writes"),
-        ("02", {"n_shots": 5}, "Did you mean 'n_shot'"),
-        ("02", {"backbone": "conv5"}, "Did you mean 'conv4'"),
-        ("02", {"dataset": "emojis"}, "Did you mean 'emoji'"),
-        ("02", {"dataset": "mini-imagenet"}, "fslib prepare mini-imagenet"),
-        ("02", {"words": "glvoe"}, "glove"),
-        ("02", {"device": "gpu"}, "Choices: auto"),
-        ("03", {"shots": [1, 7]}, "n_query=1 would fit"),
-        ("06", {"unlabelled": ".", "dataset": None}, "Set both"),
+        ({}, ["conv4"], [1, 5], []),
+        ({"n_query": 4}, ["conv4"], [1], []),
+        ({"profile": "laptop"}, ["conv4", "conv4+", "resnet12"], [1, 5], [1]),
+        ({"profile": "laptop", "backbone": "resnet12", "n_shot": 2}, ["resnet12"], [2], [1]),
+        ({"profile": "laptop", "setup": "conv4+"}, ["conv4+"], [1, 5], []),
+        ({"profile": "gpu"}, ["resnet12", "resnet12+"], [1, 5], []),
+        ({"profile": "paper", "shots": range(2, 4)}, ["conv4", "conv4+", "resnet12"], [2, 3], [1, 5]),
+        ({"profile": "paper", "paper_shots": "", "backbones": "conv4+"}, ["conv4+"], [1, 5], []),
     ],
 )
-def test_a_mistake_is_one_line_and_comes_before_any_work(run, fits, number, changes, message):
-    with pytest.raises(InputError, match=message) as caught:
-        run(number, **changes)
-    assert len(caught.value._render_traceback_()) == 1 and not fits and not Path("runs").exists()
+def test_03_has_defaults_for_each_profile(tiny, given, backbones, shots, paper_shots):
+    first, setup, _, defaults, *_ = (c for c in nbformat.read(*runner.find(["03"]), 4).cells if c.cell_type == "code")
+    found = {}
+    exec(first.source, found)
+    found |= tiny.pick("dataset", "out", "n_query") | given
+    exec(f"{setup.source}\n{defaults.source}", found)
+    assert (found["backbones"], found["shots"], found["paper_shots"]) == (backbones, shots, paper_shots)
+    assert len(found["methods"]) == 11 and "maml" not in found["methods"]
 
 
-@pytest.mark.parametrize("number", ["01", "02"])
-@pytest.mark.parametrize(("classes", "message"), [(4, "at least 6.*notebook 08"), (10, r"n_way=\d would fit")])
-def test_too_few_classes_get_advice(run, tmp_path, write_classes, number, classes, message):
-    names = [*NAMES, "dog", "eagle", "fox", "goat", "horse", "lion", "owl"][:classes]
-    with pytest.raises(InputError, match=message):
-        run(number, dataset=write_classes(tmp_path / "few", names))
+def test_03_takes_stated_options_and_a_head_from_a_file(run):
+    Path("mine.py").write_text(MINE)
+    stated = {"tpn": {1: {"balanced": {"alpha": 0.55}}}, "matching": {1: {"scale": 2.5}}}
+    run("03", methods="tpn,matching,mine.py:Mine", shots=1, protocols="balanced,inductive", tuned_options=stated)
+    results = fslib.Results("runs/demo")
+    searched = results.arrays("search", "animals")
+    assert set(zip(searched["method"], searched["protocol"], strict=True)) == {("tpn", "inductive")}
+    assert '"alpha": 0.55' in options_by_protocol("runs/demo", "tpn")["balanced"]
+    assert all('"scale": 2.5' in text for text in options_by_protocol("runs/demo", "matching").values())
+    assert set(results.table["method"]) == {"tpn", "matching", "Mine"} and len(results.table) == 6
 
 
-@pytest.mark.parametrize(("changes", "shots"), [({"n_shot": 2}, "2"), ({"shots": range(2, 4)}, "23")])
-def test_04_answers_for_the_chosen_shots(run, changes, shots):
-    lines = [line for line in run("04", head_steps=1, **changes).text.splitlines() if "full - image" in line]
-    assert "".join(line[0] for line in lines) == shots
+def test_04_answers_for_the_chosen_shots_and_names_only_what_no_experiment_uses(run):
+    text = run("04", head_steps=1, n_shot=2, supplementary="task", patience=3).text
+    assert re.findall(r"(\d)-shot, full - image", text) == ["2"]
+    assert re.findall("fslib: (.*effect.*)", text) == [
+        "No experiment of this notebook uses patience, so it has no effect."
+    ]
 
 
-def test_03_takes_a_head_from_a_file_and_runs_on_tiered_imagenet(run, tmp_path, write_classes):
-    fslib.prepare(
-        write_classes(tmp_path / "copy", benchmarks().query("dataset == 'tiered-imagenet'")["id"], 2), size=16
-    )
-    Path("mine.py").write_text(
-        "import fslib\nclass Mine(fslib.Head):\n    def forward(self, task):\n"
-        "        return task.query @ task.class_means(task.support).mT"
-    )
-    run("03", dataset="tiered-imagenet", methods="hybrid+,mine.py:Mine", n_query=1, epochs=1, batch_size=256)
-    table = Path("runs/demo/comparison-tiered-imagenet.md").read_text()
-    assert "| hybrid+ |" in table and "| Mine |" in table and "not run" not in table
+def test_05_reads_and_writes_in_jupyterlab_where_the_command_line_does(run, tmp_path, monkeypatch):
+    (tmp_path / "notebooks").mkdir()
+    (tmp_path / "notebooks" / "00_overview.ipynb").touch()
+    monkeypatch.chdir(tmp_path / "notebooks")
+    text = run("05", max_layers=1).text
+    assert list(fslib.Results(tmp_path / "runs/demo").table["layers"]) == [0, 1]
+    assert "Layer 1 adds" in text and "Wrote to runs/demo: results.csv" in text
 
 
-@pytest.mark.parametrize("number", ["01", "02", "09", "10"])
-def test_ready_features_need_no_images(run, tiny, number):
+def test_09_tunes_rivals_as_03_does_and_gives_the_options_to_the_head_in_the_cell(run, tmp_path, write_classes):
+    hard = {"dataset": write_classes(tmp_path / "animals", signal=0.15), "method": "pt-map"}
+    run("03", methods="pt-map", shots=1, protocols="balanced,unbalanced", out="03", **hard)
+    text = run("09", edit={"[0, 1, 2, 4, 8]": "[1]"}, options={"weight_decay": 0.25}, out="09", **hard).text
+    tuned = options_by_protocol("03", "pt-map")
+    assert options_by_protocol("09", "pt-map") == tuned and tuned["balanced"] != tuned["unbalanced"]
+    assert '"weight_decay": 0.25' in options_by_protocol("09", "Voting")["balanced"]
+    assert "0.25" not in options_by_protocol("09", "hybrid")["balanced"]
+    assert "no parameter" not in text and "effect" not in text
+
+
+def test_09_measures_the_class_in_the_cell_after_a_renaming(run):
+    variables, no_grid = None, {'GRID = {"rounds": [0, 1, 2, 4, 8]}': ""}
+    for name in ("Voting", "Renamed", "Voting"):
+        found = run("09", variables, edit=no_grid | {"class Voting": f"class {name}"})
+        variables = found.variables
+        assert re.findall(r"(\w+) - hybrid, balanced", found.text) == [name]
+
+
+def test_10_keeps_the_mistakes_of_each_model(run, tmp_path, write_classes):
+    Path("mine.py").write_text(MINE)
+    faint = write_classes(tmp_path / "faint", signal=0.3)
+    run("10", dataset=faint)
+    found = run("10", dataset=faint, method="mine.py:Mine")
+    tables = {table["method"][0]: table for table in map(pd.read_csv, Path("runs/demo").glob("mistakes-*.csv"))}
+    mistakes, accuracy = tables["Mine"], found.variables["score"].row["accuracy"]
+    assert set(tables) == {"hybrid", "Mine"} and set(mistakes["split"]) == {"val"}
+    assert len(mistakes) == round((100 - accuracy) * 12 * 15 / 100)
+    assert f": {mistakes.groupby(['label', 'predicted']).size().max()} times in" in found.text
+
+
+@pytest.mark.parametrize(("number", "answer"), [("01", "128 vectors of 40 features"), ("10", "%, among")])
+def test_ready_features_need_no_images(run, tiny, number, answer):
     data = fslib.load(tiny.dataset)
-    np.savez(
-        "mine.npz",
-        features=data.images.reshape(128, -1)[:, :40] / 255,
-        labels=data.classes["id"][data.labels].to_numpy(str),
-    )
-    expected = {"01": "128 vectors of 40 features", "02": "Paired difference", "09": "Voting - hybrid, balanced"}
-    expected["10"] = "% right, among"
-    assert expected[number] in run(number, dataset="mine.npz").text
+    labels = data.classes["id"][data.labels].to_numpy(str)
+    np.savez("mine.npz", features=data.images.reshape(128, -1)[:, :40] / 255, labels=labels)
+    assert answer in run(number, dataset="mine.npz").text
+
+
+def test_01_follows_an_errors_advice_and_says_what_will_stop_training(run_cells, tmp_path, write_classes):
+    folder = write_classes(tmp_path / "set", [f"zzq{n}" for n in range(16)], count=5)
+    (folder / "zzq0" / "0.png").write_text("no image")
+    with pytest.raises(InputError, match="skip.unreadable"):
+        run_cells("01", dataset=folder)
+    with pytest.warns(match="Left out 1 image"):
+        text = run_cells("01", dataset=folder, skip_unreadable=True).text
+    assert "set has 79 images" in text and "no parameter" not in text
+    assert "Training will stop" in text and "names.csv" in text
+
+
+def test_01_reads_the_label_column_that_it_is_given(run_cells, tmp_path, write_classes):
+    files = sorted(write_classes(tmp_path / "set" / "images", ["all"], 80).glob("*/*"))
+    columns = {"kind": [f"ant {n % 16}" for n in range(80)], "place": [f"bear {n % 20}" for n in range(80)]}
+    table = pd.DataFrame({"path": [file.relative_to(tmp_path / "set") for file in files], **columns})
+    table.to_csv("set/labels.csv", index=False)
+    with pytest.warns(match="same vector"):
+        assert "in 20 classes" in run_cells("01", dataset="set", label_column="place", n_way=3).text
 
 
 def test_06_labels_a_folder_beside_few_labelled_images(run_cells, tmp_path, write_classes):
     write_classes(tmp_path / "set", NAMES, 8)
     write_classes(tmp_path / "inbox", NAMES, 10, seed=1)
-    text = run_cells("06", dataset="set", unlabelled="inbox", k=10, **SEMI).text
+    given = SEMI | {"steps": 60, "compared_methods": "cnn,scuttle", "label_counts": ""}
+    text = run_cells("06", dataset="set", unlabelled="inbox", k=10, **given).text
     found = pd.read_csv("runs/demo/unlabelled.csv")
     assert len(found) == 30 and all(f"/{row.label}/" in row.path for row in found.itertuples())
-    assert "on 3 test images" in text and "scuttle - cnn" in text and "± 0.00" not in text
-    assert "k=10" in Path("runs/demo/scuttle-set.md").read_text()
+    assert "ant 10, bear 10, cat 10" in text and "3 test images are too few" in text and "effect" not in text
+    assert "scuttle - cnn" in text and set(fslib.Results("runs/demo").table["method"]) == {"cnn", "scuttle"}
 
 
 @pytest.mark.parametrize(("n_labels", "answer"), [(None, "With 10 labels"), (42, "There is no answer")])
 def test_06_hides_labels_or_says_why_it_has_no_answer(run_cells, tmp_path, write_classes, n_labels, answer):
     write_classes(tmp_path / "set", NAMES, 20)
-    assert answer in run_cells("06", dataset="set", n_labels=n_labels, **SEMI | {"steps": 2}).text
+    assert answer in run_cells("06", dataset="set", n_labels=n_labels, compared_methods="cnn", **SEMI).text
 
 
 def test_08_leaves_out_examples_inside_the_query_folder(run_cells, tmp_path, write_classes):
@@ -188,43 +193,29 @@ def test_08_leaves_out_examples_inside_the_query_folder(run_cells, tmp_path, wri
     assert len(pd.read_csv("runs/demo/predictions.csv")) == 6
 
 
-def test_the_loop_of_02_learns_on_the_demos_data_with_no_store(tmp_path, home, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    variables = {}
-    for cell in nbformat.read(*runner.find(["02"]), 4).cells:
-        if cell.cell_type == "code" and "by_step" not in variables:
-            exec(cell.source, variables)
-    first, *_, last = variables["by_step"].values()
-    assert last > first + 5 and [folder.name for folder in home.iterdir()] == ["sources"]
+def test_keeping_a_model_loses_no_earlier_one(tiny):
+    paths = [notebook.keep(fslib.train(tiny.but(layers=layers))) for layers in (1, 2)]
+    paths.append(Path(tiny.out, "model.safetensors"))
+    assert [fslib.load_model(path).settings.layers for path in paths] == [1, 2, 2]
 
 
-def test_01_says_what_will_stop_training(run, tmp_path, write_classes):
-    text = run("01", dataset=write_classes(tmp_path / "set", [f"zzq{n}" for n in range(16)])).text
-    assert "Training will stop" in text and "names.csv" in text and "from the none" not in text
-
-
-def test_09_runs_with_a_head_that_has_no_options(run, tmp_path):
-    content = nbformat.read(*runner.find(["09"]), 4)
-    (cell,) = (cell for cell in content.cells if cell.source.startswith("class Voting"))
-    cell.source = "class Voting(fslib.Head):\n def forward(self, t):\n  return t.query @ t.class_means(t.support).mT"
-    nbformat.write(content, tmp_path / "mine.ipynb")
-    assert "Voting - hybrid" in run(str(tmp_path / "mine.ipynb")).text
-
-
-def test_06_on_a_small_folder_says_what_happened(run_cells, tmp_path, write_classes):
-    write_classes(tmp_path / "set", NAMES, 8)
-    found = run_cells("06", dataset="set", **SEMI)
-    assert "3 test images are too few" in found.text and "few-shot" not in found.text and "/val/" not in found.text
-    assert f"With {len(found.variables['data'].labelled)} labels" in found.text
-
-
-def test_10_counts_the_mistakes_of_ones_own_head(run, tmp_path, write_classes):
-    Path("mine.py").write_text(
-        "import fslib\nclass Mine(fslib.Head):\n    def forward(self, task):\n"
-        "        return task.query @ task.class_means(task.support).mT"
-    )
-    found = run("10", dataset=write_classes(tmp_path / "faint", signal=0.3), method="mine.py:Mine")
-    mistakes, score = pd.read_csv("runs/demo/mistakes-faint.csv"), found.variables["score"]
-    assert score.row["split"] == "val" and len(mistakes) == round((100 - score.row["accuracy"]) * 12 * 15 / 100)
-    most = mistakes.groupby(["label", "predicted"]).size().max()
-    assert f": {most} times in" in found.text and "reads no class names" in found.text
+@pytest.mark.parametrize(
+    ("number", "changes", "message"),
+    [
+        ("05", {"out": "../figures"}, "demo never writes"),
+        ("05", {"out": __file__}, "must be a folder"),
+        ("05", {"n_shots": 5}, "Did you mean 'n_shot'"),
+        ("05", {"dataset": "emojis"}, "Did you mean 'emoji'"),
+        ("05", {"dataset": "mini-imagenet"}, "fslib prepare mini-imagenet"),
+        ("05", {"words": "glvoe"}, "glove"),
+        ("05", {"n_way": 6}, r"n_way=\d would fit"),
+        ("03", {"shots": [1, 7], "methods": "tpn"}, "n_query=1 would fit"),
+        ("06", {"unlabelled": ".", "dataset": None}, "Set both"),
+    ],
+)
+def test_a_mistake_is_one_line_and_comes_before_any_work(run, home, monkeypatch, number, changes, message):
+    monkeypatch.setenv("FSLIB_HOME", str(home))
+    with pytest.raises(InputError, match=message) as caught:
+        run(number, **changes)
+    assert len(caught.value._render_traceback_()) == 1
+    assert not (home / "networks").exists() and not Path("runs").exists()

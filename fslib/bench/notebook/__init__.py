@@ -45,7 +45,7 @@ __all__ = [
     "keep",
     "load_data",
     "measured",
-    "reading",
+    "settings_using",
     "tuned",
     "version",
     "word_vectors",
@@ -96,8 +96,8 @@ def fitting_shots(s: Settings) -> list[int]:
     return [1]
 
 
-def reading(s: Settings, name: str) -> Settings:
-    """Settings whose method uses the setting `name`, which a notebook varies. If it doesn't, `hybrid` stands in."""
+def settings_using(s: Settings, name: str) -> Settings:
+    """`s` if its method uses the setting `name`, which a notebook varies. Otherwise the same with `hybrid`."""
     if name in methods.find(s.method).settings(s.but(variant="full")):
         return s
     print(f"{s.method} has no `{name}` to vary, so this notebook studies hybrid.")

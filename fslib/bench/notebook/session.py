@@ -2,13 +2,14 @@
 
 import os
 import warnings
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cache
-from inspect import ismodule
 from itertools import dropwhile, takewhile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from IPython import get_ipython
 
 from fslib.bench import config, hardware, parameters, store
@@ -17,7 +18,7 @@ from fslib.bench.settings import Settings
 from fslib.bench.shipped import SHIPPED
 from fslib.errors import InputError, notice, unknown
 
-PLAIN = (str, int, float, dict, Path)
+PLAIN = (str, int, float, list, tuple, range, dict, Path)
 
 
 def notebook_settings(
@@ -40,7 +41,8 @@ def notebook_settings(
     given = cell.read(takes)
     for name in sorted(given.keys() - takes):
         hint = "".join(f" Did you mean {nearest!r}?" for nearest in get_close_matches(name.lower(), takes, n=1))
-        if name not in kind.model_fields and get_close_matches(name, takes - {"labels"}, cutoff=0.8):
+        is_known = name in kind.model_fields or name in parameters.OwnParameters.model_fields
+        if not is_known and get_close_matches(name, takes - {"labels"}, cutoff=0.8):
             raise InputError(f"Unknown parameter {name!r}.{hint}")
         if like:
             hint = f' For the head\'s, write options = {{"{name}": ...}}.' if name in ("lr", "weight_decay") else hint
@@ -65,27 +67,34 @@ def _accepted_by(number: str) -> set[str]:
     return parameters.accepted(shipped[number]) | {"out", "device"}
 
 
+@dataclass
 class _Cell:
     """The parameters cell as it last ran. No variable of another cell is a parameter."""
 
-    def __init__(self, variables: dict[str, Any]) -> None:
-        self.variables, self.values, self.names = variables, dict[str, Any](), list[str]()
-        self.error: BaseException | None = None
-        self.settings: config.Common | None = None
+    variables: dict[str, Any]
+    names: list[str] = field(default_factory=list)
+    values: dict[str, Any] = field(default_factory=dict)
+    earlier: dict[str, Any] = field(default_factory=dict)  # the kernel keeps the variable of a deleted line
+    error: BaseException | None = None
+    settings: config.Common | None = None
 
     def read(self, takes: set[str]) -> dict[str, Any]:
-        if self.error:  # Run All may go on after a cell that fails at once
-            raise InputError(f"The parameters have a mistake ({self.error!r}). Text needs quotes.")
+        if error := self.error:  # Run All may go on after a cell that fails at once
+            raise InputError(f"The parameters have a mistake ({type(error).__name__}: {error}). Text needs quotes.")
         found = {name: x for name in takes if isinstance(x := self.variables.get(name), PLAIN)}
+        found = {name: x for name, x in found.items() if name != "labels" or isinstance(x, str | Path)}  # a usual name
         if "profile" not in self.values:
             # A new kernel has run only the parameters, papermill's among them, and then the imports.
             onward = dropwhile(lambda name: name != "profile", self.variables)
-            names = self.names or [*takewhile(lambda name: not ismodule(self.variables[name]), onward), *found]
+            before_imports = takewhile(lambda name: not hasattr(self.variables[name], "__name__"), onward)
+            names = self.names or [*before_imports, *found]
             self.values = {name: self.variables.get(name) for name in names if not name.startswith("_")}
+            self.earlier |= self.values
         for name in sorted(found.keys() - parameters.OwnParameters.model_fields):
-            if name not in self.values or found[name] is not self.values[name]:
+            if found[name] is not self.earlier.get(name):
                 notice(f"{name}={found[name]!r} is not in the parameters cell, so it changes no setting.")
-        return {name: x.tolist() if hasattr(x, "tolist") else x for name, x in self.values.items() if x is not None}
+        values = {name: x.tolist() if isinstance(x, np.ndarray | np.generic) else x for name, x in self.values.items()}
+        return {name: x for name, x in values.items() if isinstance(x, PLAIN) or (name in takes and x is not None)}
 
     def before_run(self, info: Any) -> None:
         names, is_injected = parameters.assigned(info.raw_cell), info.raw_cell.startswith("# Parameters\n")
