@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
+  - cloudpickle>=3.0
   - diskcache>=5.6
   - filelock>=3.16
   - ipykernel>=6.29

@@ -4,7 +4,6 @@ import random
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,13 +16,13 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 import fslib
-from fslib.bench import features, hardware, training
-from fslib.bench.evaluation import accuracies
-from fslib.bench.features import Features
-from fslib.bench.resolve import resolve
-from fslib.models.backbones import BACKBONES
-from fslib.models.head import Blueprint, Task, unit
-from fslib.models.heads import HEADS
+from fslib.bench import features, hardware
+from fslib.devices import uses_bf16
+from fslib.evaluation import accuracies
+from fslib.models import BACKBONES, HEADS
+from fslib.models.head import Blueprint, Task
+from fslib.models.layers import unit
+from fslib.training import train_end_to_end
 
 WAY, QUERY, IMAGES = 5, 15, 80  # and one shot
 WARM_UP, STEPS, EPISODES = 3, 12, 2000
@@ -63,24 +62,26 @@ def head_for(method: str, width: int, device: torch.device) -> tuple[fslib.Head,
 
 def train_ours(folder: Path, device: torch.device, precision: str = "auto") -> float:
     steps = 3 * STEPS * (1 if device.type == "cpu" else 20)
-    s = fslib.settings("paper", dataset=folder / "set", precision=precision, train_episodes=steps, device=str(device))
-    experiment = resolve(s)
-    plan = replace(experiment.recipe.plan(experiment, experiment.new_encoder()), validate=None)
-    training.fit(replace(plan, steps=WARM_UP))
-    start = now()
-    training.fit(plan)
+    data, encoder = fslib.load(folder / "set"), hardware.place(BACKBONES["conv4"](), device)
+    head, names = head_for("hybrid", encoder.out_features, device)
+    sampler = data.samplers["train"].shaped(WAY, 1, QUERY)
+    with hardware.fast(precision, encoder):
+        train_end_to_end(encoder, head, data.images, names, sampler, WARM_UP, precision=precision)
+        start = now()
+        train_end_to_end(encoder, head, data.images, names, sampler, steps, precision=precision)
     return steps * IMAGES / (now() - start)
 
 
 def _prototypes(data: Any, vectors: Tensor) -> None:
     head, names = head_for("prototype", vectors.shape[1], vectors.device)
-    accuracies(head, Features(vectors, names), data.samplers["test"].draw(0, range(EPISODES), WAY, 1, QUERY))
+    accuracies(head, vectors, names, data.samplers["test"].shaped(WAY, 1, QUERY, EPISODES))
 
 
 def evaluate_ours(folder: Path, device: torch.device) -> float:
     encoder, start = BACKBONES["conv4"](64, 1, whitened=False).to(device), now()
     data = fslib.load(folder / "set")
-    _prototypes(data, features.extract(fslib.settings("paper"), encoder, data.images, data.rows("test")))
+    view = features.encode(fslib.settings("paper"), encoder, fslib.Head, data.images, data.rows("test"), torch.empty(0))
+    _prototypes(data, view.vectors)
     return EPISODES / (now() - start)
 
 
@@ -92,7 +93,7 @@ def cached_ours(folder: Path, device: torch.device) -> float:
 
 def matmul(folder: Path, device: torch.device, precision: str = "auto") -> float:
     side = 2048 if device.type == "cpu" else 8192
-    dtype = torch.bfloat16 if precision == "auto" and hardware.has_bf16(device) else torch.float32
+    dtype = torch.bfloat16 if uses_bf16(device, precision) else torch.float32
     x = torch.randn(side, side, device=device, dtype=dtype)
     return 2 * side**3 / 1e9 * steps_a_second(range(WARM_UP + STEPS), lambda _: x @ x)
 
@@ -208,4 +209,6 @@ def cached_easyfsl(folder: Path, device: torch.device) -> float:
 train_ours_float32, matmul_float32 = (partial(arm, precision="float32") for arm in (train_ours, matmul))
 
 if __name__ == "__main__":
+    if "ours" in sys.argv[1]:
+        hardware.keep_pages()  # as our commands and notebooks do
     print(globals()[sys.argv[1]](Path(sys.argv[2]), torch.device(sys.argv[3])))

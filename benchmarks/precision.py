@@ -21,6 +21,7 @@ import fslib
 from fslib.bench import hardware
 from fslib.bench.results import Estimate
 from fslib.bench.settings import Settings
+from fslib.devices import uses_bf16
 
 SETTINGS = {"recipe": "paper", "image_size": 32, "crop_size": 28, "train_episodes": 2000, "decay_episodes": 1500}
 
@@ -36,7 +37,10 @@ def rounded_convolution(x: Tensor, filters: Tensor, *rest: Any, **named: Any) ->
 @contextmanager
 def emulated() -> Iterator[None]:
     """Mixed precision on any CPU. PyTorch's own bf16 convolution is many times slower there."""
-    with patch.object(hardware, "has_bf16", lambda _: True), patch("torch.nn.functional.conv2d", rounded_convolution):
+    with (
+        patch("torch.cpu._is_avx512_bf16_supported", lambda: True),
+        patch("torch.nn.functional.conv2d", rounded_convolution),
+    ):
         yield
 
 
@@ -49,7 +53,7 @@ def scores(s: Settings) -> np.ndarray:
 def main() -> None:
     s = fslib.settings("laptop", dataset=fslib.load("cifar-fs").folder, split="val", seeds=3, **SETTINGS)
     exact = scores(s.but(precision="float32"))
-    if hardware.has_bf16(hardware.choose()):
+    if uses_bf16(hardware.choose()):
         name, mixed = "bf16", scores(s)
     else:
         with emulated():

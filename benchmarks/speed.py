@@ -20,6 +20,7 @@ from PIL import Image
 
 import fslib
 from fslib.bench import hardware
+from fslib.devices import uses_bf16
 
 SPLITS = {"train": (10, 200), "val": (5, 20), "test": (20, 600)}  # classes, images a class. Test is mini-ImageNet's.
 ROUNDS = 3  # the arms take turns, since a shared machine's speed drifts
@@ -75,7 +76,7 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     arguments = parser.parse_args()
     device = hardware.choose(arguments.device)
-    pairs = PAIRS + FLOAT32_PAIRS if hardware.has_bf16(device) else PAIRS
+    pairs = PAIRS + FLOAT32_PAIRS if uses_bf16(device) else PAIRS
     names = dict.fromkeys(arm for pair in pairs for arm in pair[2:4])
     with tempfile.TemporaryDirectory() as scratch:
         generate(Path(scratch))

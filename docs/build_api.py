@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import fslib
-from fslib.bench import migrate
 from fslib.bench.datasets.imageset import ImageSet
 from fslib.bench.results import Estimate, Score
 from fslib.episodes import Episodes
@@ -60,7 +59,7 @@ def members(kind: type) -> Iterator[tuple[str, Any]]:
         return
     for base in kind.__mro__:
         for name in vars(base) if base.__module__.startswith("fslib") else ():
-            if not name.startswith(("_", "model_")) and name not in migrate.HEAD_ATTRIBUTES:
+            if not name.startswith(("_", "model_")):
                 member = getattr(kind, name, None)
                 if (inspect.isroutine(member) or inspect.isdatadescriptor(member)) and member.__doc__:
                     yield name, member

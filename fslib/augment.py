@@ -1,26 +1,41 @@
 """Whole-batch image augmentation on the device. Its randomness comes in as numbers, so it holds no state."""
 
+from collections.abc import Callable, Sized
 from functools import partial
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fslib.bench import hardware
+from fslib.devices import layout, off_mps
+from fslib.errors import InputError
 
 DRAWS = 8  # uniform numbers that `augment` needs for each image
 SHIFT_DRAWS = 11  # and that `shift` needs
 
+Augment = Callable[[Tensor, Tensor, int], Tensor]  # from uint8 images, their draws and a size to a network's input
+
+
+def as_images(images: np.ndarray, labels: Sized | None = None) -> np.ndarray:
+    """An array or a CPU tensor of images, checked and not copied."""
+    images = np.asarray(images)
+    if images.dtype != np.uint8 or images.ndim != 4 or images.shape[3] != 3:
+        raise InputError(f"Images must be uint8 of shape (N, H, W, 3), not {images.dtype} of shape {images.shape}.")
+    if labels is not None and len(labels) != len(images):
+        raise InputError(f"There are {len(images)} images, but {len(labels)} labels.")
+    return images
+
 
 def standardise(images: Tensor) -> Tensor:
     """(N, 3, H, W) pixels from 0 to 255 as a network's input."""
-    return ((images - 115) / 64).contiguous(memory_format=hardware.layout(images.device))
+    return ((images - 115) / 64).contiguous(memory_format=layout(images.device))
 
 
 def resize(images: Tensor, size: int) -> Tensor:
     """uint8 (N, H, W, 3) images as a network's input of (N, 3, size, size)."""
-    x = images.permute(0, 3, 1, 2).contiguous(memory_format=hardware.layout(images.device)).float()
-    return standardise(x if x.shape[-1] == size else F.interpolate(x, size, mode="bilinear"))
+    x = images.permute(0, 3, 1, 2).contiguous(memory_format=layout(images.device)).float()
+    return standardise(x if x.shape[2:] == (size, size) else F.interpolate(x, size, mode="bilinear"))
 
 
 def augment(images: Tensor, draws: Tensor, size: int, min_area: float = 0.5, jitter: float = 0.3) -> Tensor:
@@ -33,10 +48,10 @@ def augment(images: Tensor, draws: Tensor, size: int, min_area: float = 0.5, jit
     rows = height[:, None] * steps + (top * (1 - height))[:, None]
     grid = torch.stack(torch.broadcast_tensors(columns[:, None, :], rows[:, :, None]), -1)  # (N, size, size, 2)
     sample = partial(F.grid_sample, padding_mode="reflection", align_corners=False)
-    return _recolour(hardware.off_mps(sample, images.permute(0, 3, 1, 2).float(), grid), colour, jitter)
+    return _recolour(off_mps(sample, images.permute(0, 3, 1, 2).float(), grid), colour, jitter)
 
 
-def turn(images: Tensor, turns: Tensor) -> Tensor:
+def rotate(images: Tensor, turns: Tensor) -> Tensor:
     """uint8 (N, H, H, 3) images, each rotated by its number of quarter turns."""
     rotated = torch.stack([images.rot90(count, (1, 2)) for count in range(4)])
     return rotated[turns, torch.arange(len(images), device=images.device)]

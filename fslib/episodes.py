@@ -14,6 +14,7 @@ from fslib.errors import InputError, listed, unknown
 
 PROTOCOLS = ("balanced", "unbalanced", "inductive")
 EVALUATION_SEED = 2**41  # every method, whatever its own seed, meets the same episodes
+VALIDATION_SEED = 2**40  # no training run has either
 PADDING = -1
 
 Shots = int | tuple[int, int]
@@ -33,6 +34,9 @@ class Episodes:
     support_labels: Tensor
     query: Tensor
     query_labels: Tensor
+
+    def split(self, size: int) -> list["Episodes"]:
+        return [Episodes(*fields) for fields in zip(*(x.split(size) for x in vars(self).values()), strict=True)]
 
     def by_size(self) -> Iterator[tuple[Tensor, "Episodes"]]:
         """Batches whose episodes have equally many supports, and so no padding, each with its positions in this one."""
@@ -106,8 +110,8 @@ class Sampler:
         if classes is None:
             classes = {number: str(number) for number in np.unique(labels).tolist()}
         self.title, self.names = title, list(classes.values())
-        self._shape: tuple[int, Shots, int] = (5, 1, 15)
-        self._protocol, self._episodes, self._seed = "balanced", 100, 0
+        self.n_shot: Shots = 1
+        self.n_way, self.n_query, self.episodes, self.seed, self.protocol = 5, 15, 100, 0, "balanced"
         self.classes = np.array(list(classes), dtype=np.int64)
         self.rows = np.argsort(labels, kind="stable")
         self.starts = np.searchsorted(labels[self.rows], self.classes)
@@ -125,16 +129,23 @@ class Sampler:
         """A sampler that iterates over these episodes, the same ones each time."""
         self.check(n_way, n_shot, n_query)
         other = copy.copy(self)
-        other._shape, other._protocol, other._episodes, other._seed = (n_way, n_shot, n_query), protocol, episodes, seed
+        other.n_way, other.n_shot, other.n_query = n_way, n_shot, n_query
+        other.episodes, other.seed, other.protocol = episodes, seed, protocol
         return other
 
     def __len__(self) -> int:
-        return self._episodes
+        return self.episodes
 
     def __iter__(self) -> Iterator[list[int]]:
-        for index in range(self._episodes):
-            episode = self.draw(self._seed, [index], *self._shape, self._protocol)
+        for episode in self.batches(1):
             yield episode.support[0].tolist() + episode.query[0].tolist()
+
+    def batch(self, indices: Iterable[int]) -> Episodes:
+        """The episodes with these indices, in the sampler's own shape, seed and protocol."""
+        return self.draw(self.seed, indices, self.n_way, self.n_shot, self.n_query, self.protocol)
+
+    def batches(self, size: int = 2000) -> Iterator[Episodes]:
+        return (self.batch(range(self.episodes)[start : start + size]) for start in range(0, self.episodes, size))
 
     def check(self, n_way: int, n_shot: Shots, n_query: int) -> None:
         """Refuse an episode shape that these classes can't fill."""

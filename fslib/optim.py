@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from fslib.bench import hardware
+from fslib.devices import uses_bf16
 
 
 def warmup_then_linear_decay(steps: int) -> Callable[[int], float]:
@@ -42,7 +42,7 @@ class Muon(torch.optim.Optimizer):
 
 @dataclass(frozen=True)
 class Optimiser:
-    """The choice of an optimiser: muon, adamw or sgd."""
+    """The choice of an optimiser, by the `name` muon, adamw or sgd."""
 
     name: str
     lr: float
@@ -76,5 +76,5 @@ def _build(choice: Optimiser, parameters: list[nn.Parameter], precision: str) ->
         return adam(parameters, choice.lr, choice.weight_decay)
     if choice.name == "sgd":
         return torch.optim.SGD(parameters, choice.lr, momentum=0.9, weight_decay=choice.weight_decay, nesterov=True)
-    dtype = torch.bfloat16 if precision == "auto" and hardware.has_bf16(parameters[0].device) else torch.float32
+    dtype = torch.bfloat16 if uses_bf16(parameters[0].device, precision) else torch.float32
     return Muon(parameters, choice.lr, choice.weight_decay, dtype)

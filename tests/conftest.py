@@ -7,9 +7,9 @@ from hypothesis import settings as hypothesis_settings
 from PIL import Image
 
 import fslib
-from fslib.bench import training
-from fslib.bench.recipes import fast, paper
 from fslib.bench.results import Score
+from fslib.devices import seeded
+from fslib.training import episodic, loop, pretraining
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis_settings.load_profile("seeded")
@@ -69,7 +69,7 @@ def hub_model(tmp_path_factory):
     from transformers import Dinov2Config, Dinov2Model, ViTImageProcessor
 
     folder = tmp_path_factory.mktemp("hub") / "tiny-dino"
-    with training.seeded(0):
+    with seeded(0):
         sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
         Dinov2Model(Dinov2Config(**sizes, initializer_range=0.2)).save_pretrained(folder)
     ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
@@ -90,7 +90,7 @@ def text_model(tmp_path_factory):
     text = sizes | {"vocab_size": len(words), "max_position_embeddings": 12, "bos_token_id": 2, "eos_token_id": 3}
     vision = sizes | {"image_size": 32, "patch_size": 8, "initializer_range": 0.5}
     config = CLIPConfig(text_config=text, vision_config=vision, projection_dim=24, logit_scale_init_value=4.0)
-    with training.seeded(0):
+    with seeded(0):
         CLIPModel(config).save_pretrained(folder)
     ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
     return folder
@@ -101,22 +101,18 @@ def tiny(animals, tmp_path):
     return fslib.settings("demo", dataset=animals, out=tmp_path / "out", **TINY)
 
 
-class Trainings(list):
-    """Labels, with their `plans` beside them."""
-
-
 @pytest.fixture
 def fits(monkeypatch):
-    """The labels of the few-shot trainings that have run."""
-    labels = Trainings()
-    labels.plans = []
+    """The few-shot trainings that have run: `pretrain`, `end to end` or the head's class."""
+    labels = []
 
-    def fit(plan, *more):
-        labels.append(plan.label), labels.plans.append(plan)
-        return training.fit(plan, *more)
+    def fit(loss, modules, *more, **named):
+        is_head = set(modules) == {"head"}
+        labels.append(type(modules["head"]).__name__ if is_head else "end to end" if "head" in modules else "pretrain")
+        return loop.fit(loss, modules, *more, **named)
 
-    for recipe in (fast, paper):
-        monkeypatch.setattr(recipe, "fit", fit)
+    for module in (pretraining, episodic):
+        monkeypatch.setattr(module, "fit", fit)
     return labels
 
 

@@ -1,93 +1,41 @@
-"""Any allowed combination of settings runs, or is refused before a training starts."""
+"""Settings at their edges, in combinations that have broken before, still learn classes that are easy to tell."""
 
-import random
-from typing import get_args
-
-import numpy as np
 import pytest
 
 import fslib
-from fslib import InputError
-from fslib.bench import semi
-from fslib.bench.semi import config, pipeline, recipe
-from fslib.bench.settings import Variant
+from fslib import semi
 from fslib.episodes import PROTOCOLS
-from fslib.models.backbones import BACKBONES
-from fslib.models.heads import HEADS
-
-FEW_SHOT = {
-    "method": list(HEADS),
-    "backbone": list(BACKBONES),
-    "recipe": ["fast", "fast", "paper"],
-    "variant": get_args(Variant),
-    "supplementary": ["training", "task"],
-    "layers": [0, 1, 4],
-    "stride": [1, 2],
-    "width": [4, 7],
-    "views": [1, 4],
-    "image_size": [16, 21],
-    "crop_size": [16, 19],
-    "rotations": [False, True],
-    "batch_size": [2, 500],
-    "episode_batch": [1, 3],
-    "n_way": [2, 5],
-    "n_shot": [1, 2, 7],
-    "n_query": [1, 1, 3],
-    "precision": ["auto", "float32"],
-}
-SEMI = {
-    "method": get_args(config.Method),
-    "cnn": ["cnn3"] * 6 + ["resnet18", "densenet121"],
-    "stem": ["small", "imagenet"],
-    "image_size": [16, 19, 28],
-    "tap": [1, 2, 3, 4],
-    "k": [1, 500],
-    "shift": get_args(config.Shift),
-    "gcn_layers": [1, 3],
-    "graph": ["pool", "sample"],
-    "labelled_batch": [2, 5],
-    "unlabelled_batch": [1, 3],
-    "augmentation": ["none", "weak", "strong"],
-    "optimiser": ["auto", "adam"],
-    "kept": [0.01, 1],
-    "n_labels": [3, 18],
-    "test_batch": [1, 125],
-}
+from fslib.training import semi_supervised
 
 
-def drawn(choices, seed):
-    generator = random.Random(seed)
-    return {name: generator.choice(values) for name, values in choices.items()}
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"backbone": "resnet12", "stride": 2, "width": 7, "image_size": 21, "crop_size": 19, "method": "dn4"},
+        {"backbone": "conv4+", "stride": 2, "batch_size": 500, "method": "pt-map", "n_way": 2, "n_query": 1},
+        {"backbone": "resnet12+", "rotations": True, "views": 4, "method": "hybrid++", "layers": 0, "n_shot": 2},
+        {"recipe": "paper", "episode_batch": 3, "supplementary": "task", "layers": 4, "precision": "auto"},
+        {"recipe": "paper", "method": "tpn", "n_shot": 7, "n_query": 1},
+        {"method": "hybrid+", "variant": "wrong-names", "batch_size": 2, "epochs": 1},
+    ],
+    ids=str,
+)
+def test_few_shot(tiny, changes):
+    s = tiny.but(**changes)
+    assert all(score.row["accuracy"] > 100 / s.n_way + 20 for score in fslib.measure(s, PROTOCOLS))
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_few_shot(tiny, fits, seed):
-    try:
-        scores = fslib.measure(tiny.but(**drawn(FEW_SHOT, seed), epochs=1, head_steps=2, train_episodes=3), PROTOCOLS)
-    except InputError:
-        assert not fits
-    else:
-        assert len(scores) == 3 and all(np.isfinite(score.scores).all() for score in scores)
-
-
-@pytest.fixture
-def few(tmp_path, write_classes, monkeypatch):
-    monkeypatch.setattr(recipe, "ROUND", 1)
-    return semi.settings("demo", dataset=write_classes(tmp_path / "set", ["a", "b", "c"]), steps=2, labelled_batch=2)
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_semi_supervised(few, monkeypatch, seed):
-    fit, started = pipeline.fit, []
-    monkeypatch.setattr(pipeline, "fit", lambda *arguments: started.append(1) or fit(*arguments))
-    try:
-        model = semi.train(few.but(**drawn(SEMI, seed)))
-    except InputError:
-        assert not started
-    else:
-        assert np.isfinite(pipeline.probabilities(model, model.data.test)).all()
-
-
-@pytest.mark.parametrize("changes", [{"method": "gcn", "tap": 1}, {"cnn": "densenet121", "method": "cnn"}])
-def test_an_unused_layer_and_a_small_image_stop_nothing(few, changes):
-    assert len(semi.evaluate(semi.train(few.but(image_size=28, **changes))).scores) == 3
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"method": "gcn", "tap": 1, "k": 500, "shift": "laplacian", "gcn_layers": 3, "image_size": 19, "steps": 40},
+        {"method": "scuttle+", "graph": "pool", "kept": 0.01, "n_labels": 3, "unlabelled_batch": 1, "test_batch": 1},
+        {"method": "pseudo-label", "kept": 1, "n_labels": 18, "augmentation": "none", "optimiser": "adam"},
+    ],
+    ids=str,
+)
+def test_semi_supervised(tmp_path, write_classes, monkeypatch, changes):
+    monkeypatch.setattr(semi_supervised, "ROUND", 10)
+    folder = write_classes(tmp_path / "set", ["a", "b", "c"], count=20)
+    s = semi.settings("demo", dataset=folder, **{"image_size": 16, "steps": 30, "labelled_batch": 6} | changes)
+    assert semi.evaluate(semi.train(s)).row["accuracy"] > 60

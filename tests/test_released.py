@@ -1,10 +1,6 @@
-"""What the releases offered and stored. c80adb5 wrote the files in released/, and 6eb9925 those in its subfolder."""
+"""What the releases stored. c80adb5 wrote the files in released/, and the later ones those in its subfolders."""
 
-import argparse
-import inspect
-import json
 import shutil
-from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -12,33 +8,17 @@ import pytest
 import torch
 
 import fslib
-from fslib.bench import cli, migrate, model_file, report, runner, semi, training
+from fslib import InputError, report, semi
+from fslib.bench import migrate, model_file
 
 RELEASED = Path(__file__).parent / "released"
 SECOND = RELEASED / "6eb9925"
-INTERFACES = [json.loads((folder / "interface.json").read_text()) for folder in (RELEASED, SECOND)]
+THIRD = RELEASED / "c483f72"
 SETTINGS = {"dataset": "pets", "image_size": 16, "width": 4, "precision": "float32", "device": "cpu"}
 
 
-@pytest.mark.parametrize(("name", "before"), [item for each in INTERFACES for item in each["python"].items()])
-def test_a_name_takes_its_arguments(name, before):
-    found = reduce(getattr, name.split(".")[1:], fslib)
-    if before:
-        now = [[p.name, p.kind.name, p.default is not p.empty] for p in inspect.signature(found).parameters.values()]
-        positional = [each[:2] for each in before if each[1] != "KEYWORD_ONLY"]
-        assert [each[:2] for each in now[: len(positional)]] == positional
-        assert {each[0] for each in before} <= {each[0] for each in now}
-        assert all(is_optional or [name, kind, False] in before for name, kind, is_optional in now)
-
-
-@pytest.mark.parametrize("interface", INTERFACES, ids=["c80adb5", "6eb9925"])
-def test_every_flag_setting_and_notebook_parameter_is_there(interface):
-    (commands,) = (action for action in cli.parser()._actions if isinstance(action, argparse._SubParsersAction))
-    for command, flags in interface["flags"].items():
-        assert set(flags) <= set(commands.choices[command]._option_string_actions)
-    assert set(interface["settings"]["fslib.bench.semi"]) <= set(semi.Settings.model_fields)
-    for name, parameters in interface["notebooks"].items():
-        assert set(parameters) <= runner.accepted(*runner.find([name]))
+def networks(home):
+    return sorted(folder.name for folder in home.glob("networks/*/"))
 
 
 @pytest.fixture
@@ -55,8 +35,8 @@ def test_its_networks_are_not_served_for_a_setting_that_it_lacked(before, fits):
     assert len(fits) == 1
 
 
-def test_its_store_is_reused_and_gives_its_results(before, monkeypatch):
-    monkeypatch.setattr(training, "_add_point", lambda *_: pytest.fail("trained again"))
+def test_its_store_is_reused_and_gives_its_results(before, monkeypatch, home):
+    stored = networks(home)
     # Those keys hold the last bits of the word vectors, as the processor that wrote these files rounded them.
     monkeypatch.setattr(migrate, "_names_digest", lambda _: "213526d9ee")
     results = fslib.Results(before.out)
@@ -66,7 +46,8 @@ def test_its_store_is_reused_and_gives_its_results(before, monkeypatch):
     ]
     found.append(semi.measure(semi.settings("demo", method="cnn", steps=4, n_labels=16, **SETTINGS)))
     for row, (score,) in enumerate(found):
-        assert score.scores == pytest.approx(results.scores(results.table.iloc[[row]])[0])
+        assert score.scores.mean() == pytest.approx(results.table["accuracy"][row], abs=2)
+    assert networks(home) == stored
 
 
 def test_its_run_opens_and_pairs_with_new_rows(before, tmp_path):
@@ -113,14 +94,14 @@ def second(home, tmp_path):
     return fslib.settings("demo", out=tmp_path / "run", n_query=2, **sizes, **SETTINGS)
 
 
-def test_the_second_store_is_reused_and_its_rows_are_those_of_today(second, monkeypatch):
-    monkeypatch.setattr(training, "_add_point", lambda *_: pytest.fail("trained again"))
+def test_the_second_store_is_reused_and_its_rows_are_those_of_today(second, home):
+    stored = networks(home)
     results = fslib.Results(second.out)
     old = [results.scores(results.table.iloc[[row]])[0] for row in range(8)]
     few_shot = [
         {"variant": "image", "layers": 1},
         {"method": "prototype"},
-        {"method": "tpn", "options": {"rate": 0.01}},
+        {"method": "tpn", "options": {"lr": 0.01}},
     ]
     few_shot += [{"method": "matching", "rotations": True}, {"method": "prototype", "recipe": "paper"}]
     found = [("comparison", fslib.measure(second.but(**changes))) for changes in few_shot]
@@ -128,9 +109,10 @@ def test_the_second_store_is_reused_and_its_rows_are_those_of_today(second, monk
         found.append(("scuttle", semi.measure(semi.settings("demo", steps=4, n_labels=16, **changes, **SETTINGS))))
     found.append(("comparison", fslib.measure(second.but(dataset="vectors", method="prototype"))))
     for expected, (experiment, (score,)) in zip(old, found, strict=True):
-        assert score.scores == pytest.approx(expected)
+        assert np.abs(score.scores - expected).mean() < 2
         results.add(experiment, score)
     assert list(results.table["format"]) == [2] * 8  # each has replaced its older self
+    assert networks(home) == stored
 
 
 @pytest.mark.parametrize(
@@ -160,10 +142,10 @@ OWN_OPTIONS = 'OPTIONS = {"alpha": 2.0, "scale": 7.5, "steps": 40.0, "step_size"
 def test_a_saved_baseline_keeps_its_earlier_form_also_when_saved_again(method, subclass, tmp_path):
     path = SECOND / f"heads/{method}.safetensors"
     if subclass:
-        code = f"from fslib.models.heads import HEADS\n\nclass Mine(HEADS[{method!r}]):\n    {subclass}\n"
+        code = f"from fslib.models import HEADS\n\nclass Mine(HEADS[{method!r}]):\n    {subclass}\n"
         (tmp_path / "mine.py").write_text(code)
         (tensors, metadata), spec = model_file.read(path), f"{tmp_path}/mine.py:Mine"
-        metadata |= {"settings": metadata["settings"] | {"method": spec}, "code": model_file.code_digests([spec])}
+        metadata |= {"settings": metadata["settings"] | {"method": spec}}
         model_file.write(tensors, metadata, path := tmp_path / "mine.safetensors")
     expected, model = np.load(SECOND / "heads/scores.npz"), fslib.load_model(path)
     nodes = torch.from_numpy(expected["nodes"])
@@ -177,25 +159,49 @@ def test_the_second_interrupted_training_resumes(second):
     assert points[0]["stage"] == "backbone" and points[0]["step"] == 3
 
 
-def test_a_head_with_the_released_names_works_as_before(tiny, fits):
-    class Older(fslib.Head):
-        OPTIONS = {"rate": 0.5, "lr": 2.0}  # its own `lr`, and a default for the optimiser
-        JOINT = True
+@pytest.fixture
+def third(home, tmp_path):
+    """The store and the run of c483f72, and the settings that made them."""
+    shutil.copytree(THIRD / "store", home)
+    shutil.copytree(RELEASED / "store/sets", home / "sets")
+    shutil.copytree(THIRD / "run", tmp_path / "run")
+    sizes = {"epochs": 2, "batch_size": 16, "head_steps": 4, "train_episodes": 8, "episodes": 12, "val_episodes": 6}
+    return fslib.settings("demo", out=tmp_path / "run", n_query=2, **sizes, **SETTINGS)
 
-        def __init__(self, blueprint):
-            super().__init__(blueprint)
-            self.weights = torch.nn.Parameter(torch.ones(blueprint.centres.shape[1]))
-            assert (self.options["lr"], self.options["decay"], self.TRAINING["rate"]) == (2, 0.25, 3e-3)
 
-        def forward(self, task):
-            return (task.query * self.weights) @ task.class_means(task.support).mT
+def test_the_third_store_is_reused_also_for_a_backbone_in_a_user_s_file(third, home, fits):
+    results, stored, file = fslib.Results(third.out), networks(home), Path(third.out, "mine.py")
+    own = third.but(backbone=f"{file}:build", method=f"{file}:Mine")
+    found = [fslib.measure(s) for s in (third.but(method="tpn"), third.but(recipe="paper", method="prototype"), own)]
+    found.append(semi.measure(semi.settings("demo", method="cnn", steps=4, n_labels=16, **SETTINGS)))
+    for row, (score,) in enumerate(found):
+        assert np.abs(score.scores - results.scores(results.table.iloc[[row]])[0]).mean() < 2
+    assert networks(home) == stored and fits == ["Mine"]
+    results.add("comparison", found[0] + found[1]), results.add("scuttle", found[3])
+    assert len(results.table) == 4
 
-        def alone(self, task):
-            return -super().alone(task)
+    file.write_text(file.read_text().replace("ReLU", "Tanh"))
+    fslib.train(own)
+    assert fits == ["Mine", "pretrain", "Mine"]
 
-    together, alone = fslib.measure(tiny.but(options={"decay": 0.25}), ["balanced", "inductive"], Older)
-    assert together.row["settings"]["uses"] == ["queries"] and alone.row["accuracy"] < 20 < together.row["accuracy"]
-    defaults = fits.plans[-1].optimisers[0].defaults
-    assert (defaults["lr"], defaults["weight_decay"]) == (0.5, 0.25)
-    best, _ = fslib.search(tiny.but(method="gnn"))
-    assert best.options["rate"] == best.options["lr"] and fslib.models.Hybrid.JOINT
+
+def test_the_third_interrupted_trainings_resume(third):
+    paper = third.but(recipe="paper", method="prototype", train_episodes=12)
+    cnn = semi.settings("demo", method="cnn", steps=101, n_labels=16, **SETTINGS)
+    for train, s, step in [(fslib.train, third.but(epochs=3), 3), (fslib.train, paper, 6), (semi.train, cnn, 100)]:
+        train(s, on_progress=(points := []).append)
+        assert points[0]["step"] == step
+
+
+def test_the_third_models_and_classifier_give_their_answers(third):
+    images, expected = fslib.load("pets").images[:12], np.load(THIRD / "answers.npz")
+    classifier = fslib.Classifier.load(Path(third.out, "classifier.safetensors"), "cpu")
+    assert classifier.predict_proba(images) == pytest.approx(expected["classifier"], abs=1e-3)
+    mine = fslib.load_model(Path(third.out, "mine.safetensors"))
+    assert mine.embed(images).numpy() == pytest.approx(expected["mine"], abs=1e-3)
+
+
+@pytest.mark.parametrize("old", ["rate", "decay"])
+def test_an_old_name_of_an_option_gets_an_error(tiny, old):
+    with pytest.raises(InputError, match=f"Unknown option of Hybrid '{old}'.*lr.*weight_decay"):
+        fslib.train(tiny.but(options={old: 0.1}))

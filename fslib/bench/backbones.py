@@ -10,14 +10,14 @@ from typing import Any
 
 from torch import nn
 
-from fslib.bench import code_digest, hub, model_file, own_code, store, weights
+from fslib.bench import code_digest, config, model_file, own_code, store, weights
 from fslib.bench.datasets.imageset import ImageSet
-from fslib.bench.pretrained import Pretrained, is_same
-from fslib.bench.settings import Settings
-from fslib.bench.training import seeded
+from fslib.bench.pretrained import HubEncoder, Pretrained, is_same
+from fslib.bench.settings import BACKBONE_DEFAULTS, Settings
+from fslib.devices import seeded
 from fslib.errors import InputError
-from fslib.models.backbones import BACKBONES
-from fslib.models.encoder import Encoder, ExternalEncoder, ReadyEncoder, Whitening
+from fslib.models import BACKBONES
+from fslib.models.encoder import Encoder, Whitening
 
 READY = "features"  # in place of a backbone, for a set of ready features
 FINE_TUNING = {"backbone_optimiser": "adamw", "backbone_lr": 1e-5}  # the defaults of a hub model that is not frozen
@@ -37,20 +37,7 @@ class Backbone:
     fixed: dict[str, Any] = field(default_factory=dict)  # settings that can have no other value
     learned_from: dict[str, Any] | None = None  # None where fslib initialises it. Without `digests` it is unknown
     probe: list[float] = field(default_factory=list)  # of a hub model
-    whitening: Whitening = Encoder._whitening
-
-    @property
-    def is_unknown(self) -> bool:
-        """Whether only its user can say what it has seen."""
-        if self.learned_from is None or self.learned_from.get("digests"):
-            return False
-        return Path(self.learned_from.get("hub", ".")).expanduser().is_dir()  # a published model has seen other images
-
-    def pretraining(self, data: ImageSet, from_nothing: str) -> str:
-        """The column of that name: `external` unless it is known to have seen only this set's training classes."""
-        if self.learned_from is None:
-            return from_nothing
-        return "base-classes" if self.learned_from.get("digests") == [data.digest] else "external"
+    whitening: Whitening = Encoder.whitening
 
 
 def overlap(learned_from: dict[str, Any], data: ImageSet, split: str) -> str:
@@ -65,12 +52,29 @@ def overlap(learned_from: dict[str, Any], data: ImageSet, split: str) -> str:
     return "unknown"  # another set may hold the same classes under other names
 
 
-def find(s: Settings, module: nn.Module | None = None) -> Backbone:
+def for_data(s: Settings, data: ImageSet, module: nn.Module | None) -> Backbone:
+    """The backbone of an experiment, with what its user declares of it where only she can know what it has seen."""
+    found = _ready(data.images.shape[1]) if data.is_features and s.start_from != "features" else _find(s, module)
+    seen = found.learned_from
+    if seen is None or seen.get("digests") or not Path(seen.get("hub", ".")).expanduser().is_dir():
+        return found  # fslib has a record of it, or it is a published model
+    if s.pretraining == "base-classes":
+        return replace(found, learned_from={"digests": [data.digest], "declared": True})
+    if s.pretraining is None:
+        config.tell(
+            s,
+            f"The backbone ({found.name}) counts as external, since fslib doesn't know what it has seen. If that is "
+            f"nothing, or only the training classes of {data.name}, set pretraining=base-classes.",
+        )
+    return found
+
+
+def _find(s: Settings, module: nn.Module | None = None) -> Backbone:
     """`module` takes the place of the setting `backbone`."""
     if module is not None:
         if not isinstance(module, nn.Module):
             raise InputError(f"backbone must be a torch.nn.Module, not a {type(module).__name__}.")
-        return _own(type(module).__name__, module, s.frozen, spec=None)
+        return _own(type(module).__name__, module, s.frozen, None, code_digest.of_own(module))
     if s.backbone in BACKBONES:
         if s.frozen:
             raise InputError(f"frozen=True needs weights, and {s.backbone} brings none. Give a saved model's file.")
@@ -82,10 +86,13 @@ def find(s: Settings, module: nn.Module | None = None) -> Backbone:
     return _from_hub(s)
 
 
-def ready(width: int) -> Backbone:
-    return Backbone(
-        READY, lambda s, _: ReadyEncoder(width), READY, frozen=True, is_as_brought=True, settings=(), learned_from={}
-    )
+def _ready(width: int) -> Backbone:
+    def build(s: Settings, whitened: bool) -> Encoder:
+        encoder = Encoder(nn.Conv2d(3, width, 1), whitened=True, image_size=1, pooling="mean")  # to set its width
+        encoder.backbone = nn.Identity()
+        return encoder
+
+    return Backbone(READY, build, READY, frozen=True, is_as_brought=True, settings=(), learned_from={})
 
 
 def of_saved(path: Path, metadata: dict[str, Any]) -> Backbone:
@@ -93,10 +100,10 @@ def of_saved(path: Path, metadata: dict[str, Any]) -> Backbone:
     spec = metadata["settings"]["backbone"]
     if spec == READY:
         raise InputError(f"{path} was trained on ready features, so it can't read images.")
-    model_file.check_code(path, metadata, spec)
+    spec = own_code.locate(spec, path) if own_code.is_spec(spec) else spec
     s = Settings(backbone=spec, frozen=metadata["settings"].get("frozen"))
     if spec in BACKBONES or own_code.is_spec(spec):
-        return find(s)
+        return _find(s)
     hub_model = metadata.get("hub_model", {"legacy": True, "probe": []})
     backbone = _from_hub(s, hub_model["legacy"])
     if backbone.is_as_brought and hub_model["probe"] and not is_same(backbone.probe, hub_model["probe"]):
@@ -112,31 +119,30 @@ def _built_in(name: str) -> Backbone:
         spec=name,
         revision=kind.REVISION,
         settings=("width", "stride", "image_size", "views"),
-        whitening=kind._whitening,
+        whitening=kind.whitening,
     )
 
 
 def _from_code(spec: str, frozen: bool | None) -> Backbone:
-    build = own_code.load(spec)
+    file, name = own_code.load(spec)
+    build = getattr(file, name)
     with seeded(0), own_code.user_errors(f"{spec} must build a torch.nn.Module with no arguments"):
         module = build if isinstance(build, nn.Module) else build()
     if not isinstance(module, nn.Module):
         raise InputError(f"{spec} must give a torch.nn.Module, not a {type(module).__name__}.")
-    path, name = own_code.split(spec)
-    backbone = _own(f"{path.name}:{name}", module, frozen, own_code.absolute(spec))
-    return replace(backbone, revision=store.digest([backbone.revision, *own_code.file_digests(path).values()]))
+    title, revision = f"{Path(str(file.__file__)).name}:{name}", code_digest.of_name(file, name)
+    return _own(title, module, frozen, f"{file.__file__}:{name}", revision)
 
 
-def _own(name: str, module: nn.Module, frozen: bool | None, spec: str | None) -> Backbone:
+def _own(name: str, module: nn.Module, frozen: bool | None, spec: str | None, revision: str) -> Backbone:
     """A copy of it trains from the weights that it has, unless none of them asks for a gradient."""
     if frozen is None:
         frozen = not any(parameter.requires_grad for parameter in module.parameters())
     module = copy.deepcopy(module).cpu().train()
 
     def build(s: Settings, whitened: bool) -> Encoder:
-        kind = ExternalEncoder if frozen else Encoder
         with own_code.user_errors(f"The backbone {name} failed on images of {s.image_size} pixels"):
-            encoder = kind(copy.deepcopy(module), whitened, s.image_size)
+            encoder = Encoder(copy.deepcopy(module), whitened, s.image_size, "mean" if frozen else "grid")
         if not frozen:
             with own_code.user_errors(
                 f"The backbone {name} failed on training crops of crop_size={s.crop_size} pixels"
@@ -144,13 +150,13 @@ def _own(name: str, module: nn.Module, frozen: bool | None, spec: str | None) ->
                 encoder.map_shape(s.crop_size)
         return encoder
 
-    revision, digest = code_digest.digest(module), weights.digest(module.state_dict())
+    digest = weights.digest(module.state_dict())
     return Backbone(name, build, spec, revision, digest, frozen, is_as_brought=frozen, learned_from={})
 
 
 def _saved(path: Path, frozen: bool) -> Backbone:
     tensors, metadata = model_file.read(path)
-    base, kept = of_saved(path, metadata), metadata["settings"]
+    base, then = of_saved(path, metadata), metadata["settings"]
     if base.is_as_brought and not frozen:
         raise InputError(
             f"The backbone of {path} was frozen when it was saved, and stays so. Fine-tune that backbone itself."
@@ -159,7 +165,8 @@ def _saved(path: Path, frozen: bool) -> Backbone:
 
     def build(s: Settings, whitened: bool) -> Encoder:
         encoder = base.build(s, whitened)
-        encoder.load(layers)
+        with weights.fitting(path):
+            encoder.load(layers)
         return encoder
 
     return replace(
@@ -167,8 +174,8 @@ def _saved(path: Path, frozen: bool) -> Backbone:
         build=build,
         weights=store.digest([base.weights, weights.digest(layers)]),
         frozen=frozen,
-        defaults=base.defaults | {name: kept[name] for name in ("image_size", "crop_size", "views") if name in kept},
-        fixed={name: kept[name] for name in ("width", "stride")},
+        defaults=base.defaults | {name: then[name] for name in ("image_size", "crop_size", "views") if name in then},
+        fixed={name: then[name] for name in ("width", "stride")},
         learned_from=metadata["learned_from"],
     )
 
@@ -181,11 +188,12 @@ def _from_hub(s: Settings, legacy: bool = False) -> Backbone:
     network, digest = _downloaded(source, stamps, legacy)
 
     def build(s: Settings, whitened: bool) -> Encoder:
-        own = copy.deepcopy(network)
-        return ExternalEncoder(own if frozen else own.unfreeze(), whitened, s.image_size)
+        return HubEncoder(copy.deepcopy(network), whitened, s.image_size, frozen)
 
-    size = s.image_size if s.is_chosen("image_size") or name in hub.DEFAULTS else network.size
-    defaults = {"image_size": size, "crop_size": size} | ({} if name in hub.DEFAULTS else {"views": 1})
+    size = s.image_size if s.is_chosen("image_size") or (s.profile, name) in BACKBONE_DEFAULTS else network.size
+    defaults = {"image_size": size, "crop_size": size} | (
+        {} if (s.profile, name) in BACKBONE_DEFAULTS else {"views": 1}
+    )
     return Backbone(
         folder.resolve().name if folder.is_dir() else name,
         build,

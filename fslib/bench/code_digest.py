@@ -1,138 +1,110 @@
-"""What stands for a user's code in an identity: its source text, its local imports, and the values that it names."""
+"""Digests of code, so that an edit is never answered from the store. Comments and docstrings don't count."""
 
-import dataclasses
+import ast
 import inspect
-import linecache
-import re
+import io
+import pickle
 import sys
 import uuid
-import zlib
-from collections.abc import Iterator
-from functools import cache, partial
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, ModuleType
 from typing import Any
-from weakref import WeakKeyDictionary
 
-import numpy as np
+import cloudpickle
+from torch import Tensor, nn
 
-from fslib.bench import own_code, store
+import fslib
+from fslib.bench import own_code, store, weights
 from fslib.errors import notice
 
-_sources: WeakKeyDictionary[FunctionType, tuple[CodeType, list[str]]] = WeakKeyDictionary()
-_notice_once = cache(notice)
-
-
-def digest(value: object) -> str:
-    """Of a class, a function or a network. It changes when any of the user's code or values behind it does."""
-    return store.digest(list(_describe(value, {})))
-
-
-def _describe(value: Any, seen: dict[int, object]) -> Iterator[str]:
-    if value is None or isinstance(value, str | bytes | int | float | Path | range):
-        yield repr(value)
-    elif isinstance(value, set | frozenset):
-        yield repr(sorted(map(repr, value)))
-    elif hasattr(type(value), "__array__"):  # an array, a tensor or a table
-        array = np.asarray(value.detach().cpu().float() if hasattr(value, "detach") else value)
-        yield f"{array.shape} {zlib.crc32(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())}"
-    elif isinstance(value, tuple) or id(value) not in seen:
-        seen[id(value)] = value
-        yield getattr(value, "__name__", type(value).__name__)
-        for member in _members(value):
-            yield from _describe(member, seen)
-
-
-def _members(value: Any) -> list[Any]:
-    """What a value is made of, as far as that is the user's."""
-    if isinstance(value, dict):
-        return list(value.items())
-    if isinstance(value, list | tuple):
-        return list(value)
-    if isinstance(value, property):
-        return [value.fget]
-    if isinstance(value, partial):
-        return [value.func, value.args, value.keywords]
-    if inspect.ismethod(value):
-        return [value.__func__, value.__self__]
-    if inspect.ismodule(value):
-        return _attributes(value) if _is_own(value.__name__) else []
-    if inspect.isclass(value):
-        return [*value.__bases__, *_attributes(value)] if _is_own(value.__module__) else [getattr(value, "REVISION", 0)]
-    if inspect.isfunction(value) and own_code.is_own_file(value.__code__.co_filename):
-        source = _source(value)
-        names = re.findall(r"(?<![.\w])\w+", source[0])
-        used = [value.__globals__.get(name) for name in _names(value.__code__) if name in names]
-        enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
-        return [source, value.__defaults__, value.__kwdefaults__, *enclosed, *used]
-    if hasattr(value, "__wrapped__"):  # a static or class method, or a decorated function
-        return [value.__wrapped__]
-    return [] if inspect.isroutine(value) else [type(value), getattr(value, "__dict__", None)]
-
-
-def _is_own(module: str) -> bool:
-    file = getattr(sys.modules.get(module), "__file__", None)
-    return own_code.is_own_file(file) if file else module not in sys.builtin_module_names
-
-
-def _attributes(value: Any) -> list[Any]:
-    """Of the special names, only the methods that the user wrote count."""
-    is_generated = dataclasses.is_dataclass(value) or hasattr(value, "_fields")
-
-    def counts(name: str, member: Any) -> bool:
-        if not name.startswith(("__", "_abc_")):
-            return True
-        is_written = name in ("__call__", "__post_init__") or not (is_generated or name.startswith("__annotat"))
-        return is_written and inspect.isfunction(member)
-
-    return [item for item in vars(value).items() if counts(*item)]
-
-
-def _nested(code: CodeType) -> list[CodeType]:
-    return [code, *(each for inner in code.co_consts if isinstance(inner, CodeType) for each in _nested(inner))]
-
-
-def _names(code: CodeType) -> list[str]:
-    return sorted({name for each in _nested(code) for name in each.co_names})
-
-
-def _source(function: FunctionType) -> list[str]:
-    """A function's text, then the digests of its files. They are read once, since a file may be edited as it runs."""
-    code = function.__code__
-    if function not in _sources or _sources[function][0] is not code:
-        _sources[function] = code, _read_source(function) or _unknown_source(code)
-    return _sources[function][1]
-
-
-def _read_source(function: FunctionType) -> list[str] | None:
-    code, file = function.__code__, function.__code__.co_filename
-    in_file = Path(file) == Path(function.__globals__.get("__file__") or "") and Path(file).is_file()
-    if in_file:
-        linecache.cache.pop(file, None)
-    lines = linecache.getlines(file)  # Jupyter enters each cell here
-    if not lines or (in_file and not _compiles_to(lines, code)):
-        return None
-    positions = list(code.co_positions())
-    text = "".join(lines[code.co_firstlineno - 1 : max(end or 0 for _, end, _, _ in positions)])
-    columns = str([position[2:] for position in positions]) if code.co_name == "<lambda>" else ""  # a line may have two
-    files = list(own_code.file_digests(Path(file)).values()) if in_file else []
-    is_script = function.__globals__.get("__name__") == "__main__"  # the rest of which is the experiment
-    return [text, columns, *files[is_script:]]
-
-
-def _compiles_to(lines: list[str], code: CodeType) -> bool:
-    """Whether a file still holds the function that was imported from it."""
-    try:
-        return code in _nested(compile("".join(lines), code.co_filename, "exec", dont_inherit=True))
-    except SyntaxError:
-        return False
+PACKAGE = Path(fslib.__file__).parent
+NO_COMPUTATION = ("__init__.py", "errors.py", "devices.py")
+_first_seen: dict[Path, str] = {}  # the digests of files that had not been saved since fslib was imported
 
 
 @cache
-def _unknown_source(code: CodeType) -> list[str]:
-    """A name that no other process gives, so that nothing trained with this code is taken for something else."""
-    _notice_once(
-        f"The source of the code in {code.co_filename} can't be read, or has changed since it was imported. "
-        "What it trains is reused only until Python ends."
-    )
-    return [" ".join(_names(code)), uuid.uuid4().hex]
+def _syntax(source: bytes) -> str:
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
+            node.body = node.body[1:] or [ast.Pass()]
+    return store.digest(ast.unparse(tree))
+
+
+def _as_imported(files: Iterable[Path]) -> list[str]:
+    """Each file's digest. Where Python may be running an earlier version, it is one that no other import gets."""
+    modules = {vars(module).get("__file__"): module for module in list(sys.modules.values()) if module is not None}
+    found = []
+    for file in files:
+        digest, module = _syntax(file.read_bytes()), modules.get(str(file))
+        if file.stat().st_mtime <= fslib.IMPORTED_AT:
+            _first_seen.setdefault(file, digest)
+        if module and module.__spec__:  # a reload gives it a new spec
+            seen = vars(module.__spec__).setdefault("fslib_digests", {})
+            if digest not in seen and (seen or digest != _first_seen.get(file)):
+                notice(f"{file.name} was saved while Python ran. What it trains is reused only until Python ends.")
+                seen[digest] = uuid.uuid4().hex
+            digest = seen.setdefault(digest, digest)
+        found.append(digest)
+    return sorted(found)
+
+
+def of_core(*parts: object) -> str:
+    """Of the core's files that define some functions or networks, and of those that they import."""
+    kinds = [
+        kind for part in parts if isinstance(part, nn.Module) for each in part.modules() for kind in type(each).mro()
+    ]
+    names = {each.__module__ for each in (*parts, *kinds)}
+    starts = [sys.modules[name].__file__ for name in names if name.startswith("fslib.") and ".bench." not in name]
+    files = {file for start in starts for file in own_code.with_imports(Path(str(start)), PACKAGE.parent)}
+    return store.digest(_as_imported(file for file in files if file.name not in NO_COMPUTATION))
+
+
+def of_name(module: ModuleType, name: str) -> str:
+    """Of something in a user's file: that file, those beside it that it imports, and the plain values that they set."""
+    file = Path(str(module.__file__))
+    root = file.parents[module.__name__.count(".") + (file.name == "__init__.py")]
+    files = own_code.with_imports(file, root)
+    digests = _as_imported(files) if module.__spec__ else sorted(_syntax(each.read_bytes()) for each in files)
+    values = {**vars(module), **getattr(getattr(module, name, None), "__dict__", {})}
+    plain = {key: repr(x) for key, x in values.items() if type(x) in (bool, int, float, str) and key[:2] != "__"}
+    return store.digest([name, digests, plain])
+
+
+class _Pickler(cloudpickle.Pickler):
+    """It leaves out what differs between two runs of the same code. What it writes is hashed, and never read."""
+
+    def persistent_id(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return value.encode(errors="surrogatepass")
+        if isinstance(value, set | frozenset):
+            return sorted(map(repr, value))
+        if isinstance(value, Tensor):
+            return weights.digest({f"{value.dtype} {value.requires_grad}": value})
+        if isinstance(value, CodeType):
+            return value.co_code, value.co_consts, value.co_names
+        if inspect.ismodule(value) and own_code.is_own(value):
+            return of_name(value, "")
+        if (inspect.isclass(value) or inspect.isfunction(value)) and (module := own_code.home_of(value)):
+            return of_name(module, value.__name__) if own_code.is_own(module) else None
+        return None
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if inspect.isclass(value) and reduced is not NotImplemented and len(reduced) > 2:  # less its random id
+            return type, (value.__name__, value.__bases__), reduced[2]
+        return reduced
+
+
+def of_own(value: Any) -> str:
+    """Of a user's class, function or network. What has no file of its own counts with all the values that it names."""
+    if inspect.isclass(value) and (module := own_code.home_of(value)):
+        return of_name(module, value.__name__)
+    try:
+        _Pickler(buffer := io.BytesIO()).dump(value)
+    except (pickle.PicklingError, TypeError) as error:
+        notice(f"What {getattr(value, '__name__', type(value).__name__)} trains can't be reused: {error}.")
+        return uuid.uuid4().hex[:10]
+    return store.digest(buffer.getvalue())

@@ -4,23 +4,27 @@ import ctypes
 import os
 import platform
 import shutil
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import TypeVar
 
-import numpy as np
 import psutil
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from fslib.bench import parallel
+from fslib.bench import kernels
+from fslib.devices import uses_bf16
 from fslib.errors import InputError, notice
+from fslib.models import BACKBONES
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, MADV_HUGEPAGE = -1, -3, 14
+IS_GLIBC = platform.libc_ver()[0] == "glibc"
 OTHER_BUILD = "Install the build that pytorch.org names for this card"
 
 Module = TypeVar("Module", bound=nn.Module)
 _notice_once = cache(notice)
+_keeps_pages = False
 
 
 def choose(name: str = "auto") -> torch.device:
@@ -64,32 +68,10 @@ def _cuda_obstacle(device: torch.device) -> str:
 
 def describe(device: torch.device, precision: str = "auto") -> str:
     """The device and its precision in words, as result rows name them."""
-    used = "bf16" if precision == "auto" and has_bf16(device) else "float32"
+    used = "bf16" if uses_bf16(device, precision) else "float32"
     if device.type == "cuda":
         return f"{torch.cuda.get_device_name(device)}, {used}"
     return f"{device.type}, {torch.get_num_threads()} threads, {used}"
-
-
-def has_bf16(device: torch.device) -> bool:
-    """Whether bfloat16 runs in hardware. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-
-
-def autocast(device: torch.device, precision: str) -> torch.autocast:
-    """Mixed precision for a backbone. Heads always run in float32."""
-    if device.type == "cuda":  # TF32 has 10 bits of precision. The switch is global, since gradients need it too
-        torch.backends.cudnn.allow_tf32 = precision == "auto"
-        # Our inputs keep their shapes, so it pays to time the algorithms. Their choice can vary from run to run.
-        torch.backends.cudnn.benchmark = precision == "auto" and not torch.are_deterministic_algorithms_enabled()
-    enabled = precision == "auto" and has_bf16(device)
-    return torch.autocast("cuda" if device.type == "cuda" else "cpu", torch.bfloat16, enabled=enabled)
-
-
-def layout(device: torch.device) -> torch.memory_format:
-    """Channels last is faster, but under it MPS gives wrong gradients of batch norm, and crashes in pooling."""
-    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def place(module: Module, device: torch.device) -> Module:
@@ -99,71 +81,66 @@ def place(module: Module, device: torch.device) -> Module:
     return module.to(device)
 
 
-def off_mps(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
-    """Compute on the CPU what MPS lacks or gets wrong. Gradients pass through, and other devices are left alone."""
-    if not tensors[0].is_mps:
-        return function(*tensors)
-    return function(*(x.cpu() for x in tensors)).contiguous().to(tensors[0].device)
-
-
-def is_out_of_memory(error: RuntimeError) -> bool:
-    """MPS has no type for this error."""
-    return isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error)
-
-
-def free_memory(device: torch.device) -> float:
-    """In bytes. MPS shares the computer's."""
-    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
-
-
-@cache
-def keep_pages() -> None:
-    """Stop glibc from returning freed activations to the system: faulting them back in halves the speed.
-
-    The heap's next gigabyte is also marked for huge pages. It takes memory only as far as it is used.
-    """
-    if platform.libc_ver()[0] != "glibc":
-        return
-    libc, size = ctypes.CDLL(None), ctypes.c_size_t(2**30)
-    for option in (M_MMAP_THRESHOLD, M_TRIM_THRESHOLD):
-        libc.mallopt(option, 2**31 - 1)
-    libc.valloc.restype = ctypes.c_void_p
-    if start := ctypes.c_void_p(libc.valloc(size)):
-        libc.madvise(start, size, MADV_HUGEPAGE)
-        libc.free(start)
+def memory(device: torch.device) -> tuple[int, int]:
+    """The free and the total bytes. MPS shares the computer's."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)
+    return psutil.virtual_memory().available, psutil.virtual_memory().total
 
 
 def check_graph(nodes: int, layers: int, device: torch.device) -> None:
     """Refuse graphs that can't be trained on: a step holds 16 of them, and some 8 edge matrices a layer."""
-    needed = 4 * 16 * 8 * (layers + 1) * nodes**2
-    memory = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
-    if needed > memory:
+    needed, total = 4 * 16 * 8 * (layers + 1) * nodes**2, memory(device)[1]
+    if needed > total:
         raise InputError(
-            f"Graphs of {nodes} nodes need about {needed / 1e9:.0f} GB, and the device has {memory / 1e9:.0f} GB. "
+            f"Graphs of {nodes} nodes need about {needed / 1e9:.0f} GB, and the device has {total / 1e9:.0f} GB. "
             "Lower n_way, n_shot or n_query."
         )
 
 
-def send(array: np.ndarray, device: torch.device) -> Tensor:
-    """Copy a host array to the device without waiting for queued work."""
-    tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+@contextmanager
+def fast(precision: str, network: nn.Module | None = None) -> Iterator[None]:
+    """For the length of a block: cuDNN's switches, the allocator's, and our CPU kernels for a backbone of ours."""
+    cudnn, is_auto = torch.backends.cudnn, precision == "auto"
+    with ExitStack() as stack:
+        stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+        stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+        cudnn.allow_tf32 = is_auto  # TF32 has 10 bits of precision
+        # Our inputs keep their shapes, so it pays to time the algorithms. Their choice can vary from run to run.
+        cudnn.benchmark = is_auto and not torch.are_deterministic_algorithms_enabled()
+        if not _keeps_pages:
+            stack.callback(_set_allocator, keep=False)
+            _set_allocator(keep=True)
+        if network is not None and isinstance(network, tuple(BACKBONES.values())):
+            stack.enter_context(kernels.accelerated(network))
+        try:
+            yield
+        except RuntimeError as error:  # MPS has no type for this error
+            if not isinstance(error, torch.OutOfMemoryError) and "MPS backend out of memory" not in str(error):
+                raise
+            advice = "Use smaller batches or images, fewer queries, or a narrower network."
+            raise InputError(f"The GPU's memory ran out. {advice}") from error
 
 
-def send_share(batch: np.ndarray, device: torch.device) -> Tensor:
-    """This process's part of a batch that all processes drew alike, on the device."""
-    return send(parallel.share(batch), device)
+def _set_allocator(keep: bool) -> None:
+    """Whether glibc keeps freed activations. Returning them to the system and faulting them in halves the speed."""
+    global _keeps_pages
+    _keeps_pages = keep
+    if IS_GLIBC:
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 2**31 - 1 if keep else 2**25)  # where glibc's own adjustment ends
+        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1 if keep else 2**26)
+        if not keep:
+            libc.malloc_trim(0)
 
 
-class Pixels:
-    """uint8 images by row: held on a CUDA device where they fit, otherwise read from the memory map."""
-
-    def __init__(self, images: np.ndarray, device: torch.device) -> None:
-        self.images, self.device = images, device
-        fits = device.type == "cuda" and images.nbytes < free_memory(device) / 2
-        self.resident = torch.tensor(images, device=device) if fits else None
-
-    def __getitem__(self, rows: np.ndarray) -> Tensor:
-        if self.resident is not None:
-            return self.resident[send(rows, self.device)]
-        return send(self.images[rows], self.device)
+@cache
+def keep_pages() -> None:
+    """For our own commands and notebooks: keep freed memory for good, and mark a gigabyte of heap for huge pages."""
+    _set_allocator(keep=True)
+    if IS_GLIBC:
+        libc, size = ctypes.CDLL(None), ctypes.c_size_t(2**30)
+        libc.valloc.restype = ctypes.c_void_p
+        if start := ctypes.c_void_p(libc.valloc(size)):
+            libc.madvise(start, size, MADV_HUGEPAGE)
+            libc.free(start)

@@ -1,46 +1,40 @@
-"""A user's own loss and augmentation in the backbone's training."""
+"""A user's own loss and augmentation, in the form that the core's training takes, with their mistakes named."""
 
 import copy
 import inspect
+from collections.abc import Callable
+from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fslib import augment
-from fslib.bench import own_code
-from fslib.bench.experiment import Experiment, Hook
+from fslib.augment import standardise
+from fslib.bench.own_code import user_errors
 from fslib.errors import InputError
-from fslib.models.encoder import Encoder
 
 
 class OwnLoss(nn.Module):
     """`loss(features, labels)` as a function, a module, or a module's class that is built from (width, classes)."""
 
-    def __init__(self, hook: Hook, encoder: Encoder, classes: int) -> None:
+    def __init__(self, given: Callable[..., Any], width: int, classes: int) -> None:
         super().__init__()
-        given = hook.function
         self.loss = copy.deepcopy(given) if isinstance(given, nn.Module) else given
-        if inspect.isclass(hook.function):
-            with own_code.user_errors(
-                f"A loss's class is built as {hook.function.__name__}(width, classes), which failed"
-            ):
-                self.loss = given(sum(encoder.pooled_widths), classes)
+        if inspect.isclass(given):
+            with user_errors(f"A loss's class is built as {given.__name__}(width, classes), which failed"):
+                self.loss = self.loss(width, classes)
 
     def forward(self, features: Tensor, labels: Tensor) -> Tensor:
-        with own_code.user_errors("loss(features, labels) failed"):
+        with user_errors("loss(features, labels) failed"):
             loss = self.loss(features, labels)
         if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:
             raise InputError("loss(features, labels) must give one number that depends on the features.")
         return loss.reshape(())
 
 
-def augmented(e: Experiment, images: Tensor, draws: Tensor) -> Tensor:
-    """uint8 (N, H, W, 3) images as the network's input in training. The user's `augment` may stack several views."""
-    size = e.s.crop_size
-    if "augment" not in e.hooks:
-        return augment.augment(images, draws, size)
-    with own_code.user_errors("augment(images) failed"):
-        views = e.hooks["augment"].function(images.permute(0, 3, 1, 2) / 255)
+def own_augment(given: Callable[..., Any], images: Tensor, draws: Tensor, size: int) -> Tensor:
+    """uint8 (N, H, W, 3) images as the network's input. The user's function may stack several views."""
+    with user_errors("augment(images) failed"):
+        views = given(images.permute(0, 3, 1, 2) / 255)
     is_batch = isinstance(views, Tensor) and views.ndim == 4 and views.shape[1] == 3 and views.is_floating_point()
     if not is_batch or not len(views) or len(views) % len(images):
         found = f"{views.dtype} {tuple(views.shape)}" if isinstance(views, Tensor) else f"a {type(views).__name__}"
@@ -50,4 +44,4 @@ def augmented(e: Experiment, images: Tensor, draws: Tensor) -> Tensor:
         )
     if views.shape[2:] != (size, size):
         views = F.interpolate(views, (size, size), mode="bilinear")
-    return augment.standardise(255 * views)
+    return standardise(255 * views)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from fslib.bench import store, weights
 from fslib.bench.hub import EXTERNAL
-from fslib.bench.training import seeded
+from fslib.devices import seeded
 from fslib.errors import InputError, listed
 
 

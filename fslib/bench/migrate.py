@@ -1,52 +1,35 @@
-"""All that serves older releases: their names, the rows that they stored, and the keys of their stages.
+"""All that knows older releases: upgrades of what they stored, from dict to dict, and the keys of their networks.
 
-The releases are c80adb5 and 6eb9925. The tables here describe those, so they never change.
+The releases are c80adb5, 6eb9925 and c483f72. The tables here describe those, so they never change.
 """
 
-from collections.abc import Collection
+import hashlib
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from fslib.bench import own_code, store
+from fslib.errors import InputError
+
 # ---- names
 
-HEAD_ATTRIBUTES = {"JOINT": "TRANSDUCTIVE", "alone": "forward_inductive"}
 OPTIONS = {"rate": "lr", "decay": "weight_decay"}
-_LEGACY_OPTIONS = {new: old for old, new in OPTIONS.items()}
 
 
-def alias_attributes(head: type) -> None:
-    """Give a class both names of each attribute that it defines under either."""
-    for old, new in HEAD_ATTRIBUTES.items():
-        if new in vars(head):
-            setattr(head, old, vars(head)[new])
-        elif old in vars(head):
-            setattr(head, new, vars(head)[old])
+def refuse_old_names(head: Any) -> None:
+    """A head that uses one of these would otherwise be measured, and compute something else than its author means."""
+    for old, new in {"JOINT": "TRANSDUCTIVE", "alone": "forward_inductive"}.items():
+        if hasattr(head, old):
+            raise InputError(f"{head.__name__} has the attribute {old}, which is now called {new}. Rename it.")
+    for old, new in OPTIONS.items():
+        if old in head.TRAINING | head.OPTIONS:
+            raise InputError(f"{head.__name__} has the option {old}. Call it {new} in TRAINING, or give it a new name.")
 
 
-class Options(dict[str, float]):
-    """Options that can be read by their legacy names too."""
-
-    def __missing__(self, name: str) -> float:
-        if OPTIONS.get(name) not in self:
-            raise KeyError(name)
-        return self[OPTIONS[name]]
-
-    def get(self, name: str, default: Any = None) -> Any:  # type: ignore[override]
-        return super().get(name, super().get(OPTIONS.get(name, name), default))
-
-
-def current_options(options: dict[str, float], own: dict[str, float]) -> dict[str, float]:
-    """Options under today's names. `own` is a head's OPTIONS: an `lr` there is its own, and `rate` the optimiser's."""
+def current_options(options: dict[str, Any], own: Collection[str]) -> dict[str, Any]:
+    """Stored options under today's names. Beside an `lr` of the head's `own`, `rate` was the optimiser's, and stays."""
     return {name if OPTIONS.get(name) in own else OPTIONS.get(name, name): value for name, value in options.items()}
-
-
-def training_option(name: str, own: dict[str, float]) -> str:
-    """What a training option is called for a head with these OPTIONS."""
-    return _LEGACY_OPTIONS.get(name, name) if name in own else name
-
-
-def _legacy_options(options: dict[str, float]) -> dict[str, float]:
-    return {_LEGACY_OPTIONS.get(name, name): value for name, value in options.items()}
 
 
 # ---- rows of format 1, which left out some defaults and recorded some settings that had no effect
@@ -141,28 +124,30 @@ def upgraded_trials(trials: dict[str, Any]) -> dict[str, Any]:
 _BEFORE_THE_OPTION = {"shannon": 0.0, "edge_width": 0.0}  # of alpha-TIM and of the GNN
 
 
-def with_added_options(metadata: dict[str, Any], offered: Collection[str]) -> dict[str, Any]:
-    """`offered` are the options that the model's head has today. A user's head may have inherited some."""
-    settings = metadata["settings"]
-    added = {name: value for name, value in _BEFORE_THE_OPTION.items() if name in offered}
-    return metadata | {"settings": settings | {"options": added | settings["options"]}}
-
-
-def upgraded_model(metadata: dict[str, Any], weights: str) -> dict[str, Any]:
-    """The metadata that a model of format 1 would get today, as far as can be told. `weights` is its digest."""
+def upgraded_model(metadata: dict[str, Any], weights_digest: Callable[[], str]) -> dict[str, Any]:
+    """The metadata that a model of format 1 would get today, as far as can be told."""
+    if "row" in metadata:
+        return metadata
     settings, learned_from = metadata["settings"], metadata.get("learned_from", {})
     if ".py:" in (settings["backbone"] or ""):  # a user's network was taken to be untrained
         learned_from = learned_from | {"digests": []}
     row = {name: settings[name] for name in ("recipe", "image_size", "views", "variant", "layers", "words")}
     row |= {name: Path(settings[name] or "").name for name in ("backbone", "method")}
-    row |= {"weights": weights, "options": {}, "pretraining": "external", "seed": 0}
-    added = {"words_digest": "", "code": {}, "row": row, "mean_pooled_words": True}
-    return added | metadata | {"learned_from": learned_from}
+    row |= {"weights": weights_digest(), "options": {}, "pretraining": "external", "seed": 0}
+    return {"words_digest": "", "row": row, "mean_pooled_words": True} | metadata | {"learned_from": learned_from}
 
 
-# ---- the keys under which older stores hold a stage. Nothing new is stored under them
+def with_todays_options(metadata: dict[str, Any], own: Collection[str]) -> dict[str, Any]:
+    """`own` are the options that the model's head has today. It has no use for those that it has dropped."""
+    trainers = ("lr", "weight_decay", "noise", "swaps", "unbalanced", "variety")
+    options = _BEFORE_THE_OPTION | current_options(metadata["settings"]["options"], own)
+    options = {name: value for name, value in options.items() if name in own or name in trainers}
+    return metadata | {"settings": metadata["settings"] | {"options": options}}
 
-Experiment = Any  # fslib.fewshot.experiment's, which this module comes before
+
+# ---- the keys under which older stores hold a network. Nothing new is stored under them
+
+Experiment = Any  # fslib.bench.experiment's, which this module comes before
 _NETWORK = ("recipe", "backbone", "width", "stride", "crop_size", "precision")
 _TRAINING = {
     "fast": ("epochs", "batch_size"),
@@ -171,83 +156,59 @@ _TRAINING = {
 _HEAD = ("method", "variant", "layers", "supplementary", "train_queries", "seed")
 _EPISODES = ("n_way", "n_shot", "n_query", "val_episodes")
 # The keys of c80adb5 left out a head's default options. These are the digests of the defaults that they stood for.
-_DEFAULTS = {
-    "prototype": "83ce6287c2",
-    "matching": "f39cb9b142",
-    "gnn": "24785bc84a",
-    "am3": "24785bc84a",
-    "tpn": "d5fad4bab5",
-    "alpha-tim": "ca376424bc",
-    "hybrid": "55fb8b15fc",
-    "hybrid+": "553d7eed95",
-}
+_DEFAULTS = {"prototype": "83ce6287c2", "matching": "f39cb9b142", "am3": "24785bc84a"}
+_DEFAULTS |= {"tpn": "d5fad4bab5", "hybrid": "55fb8b15fc"}
 
 
 def network_keys(e: Experiment) -> list[Any]:
-    s, revisions = e.s, e.identity("network")["revisions"]
-    if not _could_train(e):
-        return []
-    keys: list[Any] = [_identity_of_6eb9925(e, "network")]
+    s, identity = e.s, e.identity("network")
+    identities = [identity | revisions for revisions in _older_revisions(e)] or [identity]
+    then = _RECIPES[s.recipe] | _PAPER_OPTIONS | ({"swaps": 0} if s.episode_batch == 1 else {})
+    found = identity | identity.get("options", {})
+    if any(found.get(name, value) != value for name, value in then.items() if name != "rotations"):
+        return identities  # the first two releases could not have trained it
+    keys: list[Any] = [*identities, *(_identity_of_6eb9925(e, each) for each in identities)]
     if e.backbone.spec == s.backbone and e.backbone.revision == 1 and not s.rotations:
-        key = [revisions["network"], e.data.digest, s.pick(*_NETWORK, *_TRAINING[s.recipe])]
+        key = [identity["revisions"]["network"], e.data.digest, s.pick(*_NETWORK, *_TRAINING[s.recipe])]
+        defaults = store.digest(_older_options(e.method.kind.resolve({})))
         if s.recipe == "fast":
             keys.append(key)
-        elif _has_head_of_c80adb5(e):
-            keys.append([*key, revisions["head"], _names_digest(e), _head_settings(e)])
+        elif e.method.revision == 1 and defaults == _DEFAULTS.get(e.method.name):
+            head = s.pick(*_HEAD, *_EPISODES) | {"options": _older_options(s.options)}
+            keys.append([*key, identity["revisions"]["head"], _names_digest(e), head])
     return keys
 
 
-def feature_keys(e: Experiment, network: Path, weights: str) -> list[Any]:
-    revision = e.identity("features")["revisions"]["features"]
-    return [
-        [_identity_of_6eb9925(e, "features"), weights],
-        [revision, network.name, weights, e.s.image_size, e.s.views],
-    ]
+def _older_revisions(e: Experiment) -> list[dict[str, str]]:
+    """A user's files had other digests. Finished heads recorded those, beside the files' checksums."""
+    specs = {"backbone": e.backbone.spec} | ({"method": e.method.spec} if e.is_end_to_end else {})
+    own = {part: own_code.split(spec) for part, spec in specs.items() if spec and own_code.is_spec(spec)}
+    files = [file for path, _ in own.values() for file in own_code.with_imports(path, path.parent)]
+    checksums, found = {hashlib.sha256(file.read_bytes()).hexdigest()[:10] for file in files}, []
+    for folder in store.home().glob("heads/*/") if own else ():
+        with suppress(*store.DAMAGE):
+            if checksums <= set((record := store.record(folder))["code"].values()):
+                found.append({f"{part}_revision": record["row"][f"{part}_revision"] for part in own})
+    return found
 
 
-def head_keys(e: Experiment, features: Path, weights: str) -> list[Any]:
-    revision = e.identity("head")["revisions"]["head"]
-    keys = [[_identity_of_6eb9925(e, "head"), weights, features.name]]
-    if _has_head_of_c80adb5(e):
-        keys.append([revision, features.name, weights, _names_digest(e), _head_settings(e) | e.s.pick("head_steps")])
-    return keys
+def _older_options(options: dict[str, Any]) -> dict[str, Any]:
+    names = {new: old for old, new in OPTIONS.items()}
+    return {names.get(name, name): float(x) if isinstance(x, int) else x for name, x in options.items()}
 
 
-def _could_train(e: Experiment) -> bool:
-    """Whether a release could have trained this network."""
-    found = e.identity("network")
-    found |= found.get("options", {})
-    then = _RECIPES[e.s.recipe] | _PAPER_OPTIONS | ({"swaps": 0} if e.s.episode_batch == 1 else {})
-    return all(found.get(name, value) == value for name, value in then.items() if name != "rotations")
-
-
-def _identity_of_6eb9925(e: Experiment, stage: str) -> dict[str, Any]:
+def _identity_of_6eb9925(e: Experiment, identity: dict[str, Any]) -> dict[str, Any]:
     kind, then = e.method.kind, _RECIPES[e.s.recipe]
-    found = {name: value for name, value in e.identity(stage).items() if name not in then or value != then[name]}
+    found = {name: value for name, value in identity.items() if name not in then or value != then[name]}
     if "method" in found:
-        options = {name: float(value) for name, value in _legacy_options(kind.resolve(e.s.options)).items()}
-        found |= e.s.pick(*kind.SETTINGS) | {"options": options}
+        found |= e.s.pick("variant", "layers", "supplementary") if e.method.name == "hybrid" else {}
+        found |= {"options": _older_options(kind.resolve(e.s.options))}
         found |= {"words": Path(e.s.words).name, "semantics": e.semantics} if kind.NAMES else {}
     return found
 
 
-def _has_head_of_c80adb5(e: Experiment) -> bool:
-    defaults = _legacy_options(e.method.kind.resolve({}))
-    return e.method.revision == 1 and _digest(defaults) == _DEFAULTS.get(e.method.name)
-
-
-def _head_settings(e: Experiment) -> dict[str, Any]:
-    return e.s.pick(*_HEAD, *_EPISODES) | {"options": _legacy_options(e.s.options)}
-
-
-def _digest(key: object) -> str:
-    from fslib.bench import store  # it imports torch, for which checking settings should not wait
-
-    return store.digest(key)
-
-
 def _names_digest(e: Experiment) -> str:
-    return _digest(e.names.cpu().numpy().tobytes())
+    return store.digest(e.names.cpu().numpy().tobytes())
 
 
 def semi_keys(identity: dict[str, Any], settings: dict[str, Any], hold_out: bool) -> list[Any]:
@@ -265,5 +226,8 @@ def semi_keys(identity: dict[str, Any], settings: dict[str, Any], hold_out: bool
 
 
 def upgraded_classifier(record: dict[str, Any]) -> dict[str, Any]:
-    """One of format 1 took two views of each photo, had an example of every class, and had no probe of its model."""
-    return {"two_views": True, "probe": [], "classes": [], "descriptions": {}} | record
+    """One of format 1 took two views of each photo, had an example of every class, and had no probe of its model.
+
+    Where none says how its photos were made square, they were squeezed.
+    """
+    return {"two_views": True, "probe": [], "classes": [], "descriptions": {}, "fit": "squeeze"} | record

@@ -10,19 +10,18 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from fslib import augment
-from fslib.bench import backbones, hardware, methods, migrate, model_file, store, trial, weights
+from fslib.augment import resize
+from fslib.bench import backbones, hardware, methods, migrate, model_file, own_code, store, trial, weights
 from fslib.bench.datasets import images as pictures
 from fslib.bench.datasets.classes import BUNDLED
 from fslib.bench.datasets.images import Picture
 from fslib.bench.datasets.imageset import ImageSet
 from fslib.bench.features import Features, extract, with_backbone
 from fslib.bench.hub import EXTERNAL
-from fslib.bench.recipes import RECIPES
 from fslib.bench.settings import Settings
-from fslib.bench.training import seeded
+from fslib.devices import seeded, send
 from fslib.errors import InputError, unknown
-from fslib.models.encoder import Encoder, ReadyEncoder
+from fslib.models.encoder import Encoder
 from fslib.models.head import Blueprint, Head
 
 SHIPPED = ("conv4",)
@@ -51,16 +50,23 @@ class Model:
     data: ImageSet | None = None
     features: Features | None = None
 
+    def _square(self, picture: Picture) -> np.ndarray:
+        """A picture as uint8 (size, size, 3), cropped as `prepare` cropped those that the model was trained on."""
+        fit = pictures.squeeze if self.metadata.get("fit") == "squeeze" else pictures.decode
+        return fit(picture, self.metadata["source_size"])
+
     def _pixels(self, images: Sequence[Picture] | np.ndarray | Tensor) -> np.ndarray:
-        if isinstance(self.encoder, ReadyEncoder):
+        if self.metadata["settings"]["backbone"] == backbones.READY:
             raise InputError("This model was trained on ready features, so it can't read images.")
-        size, listed = self.metadata["source_size"], pictures.as_list(images, may_be_grey=True)
-        found = list(pictures.read_all(listed, lambda picture: pictures.squeeze(picture, size)))
-        return np.stack(found) if found else np.zeros((0, size, size, 3), np.uint8)
+        found = list(pictures.read_all(pictures.as_list(images, may_be_grey=True), self._square))
+        return np.stack(found) if found else np.zeros((0, 1, 1, 3), np.uint8)
 
     def preprocess(self, images: Sequence[Picture] | np.ndarray | Tensor) -> Tensor:
-        """The encoder's input (N, 3, H, W), on its device. `images` are paths, Pillow images, arrays or tensors."""
-        return augment.resize(hardware.send(self._pixels(images), self.encoder.device), self.settings.image_size)
+        """The encoder's input (N, 3, H, W), on its device. `images` are paths, Pillow images, arrays or tensors.
+
+        It is one view of each image, so `encoder(preprocess(images))` equals `embed(images)` only where `views` is 1.
+        """
+        return resize(send(self._pixels(images), self.encoder.device), self.settings.image_size)
 
     def embed(self, images: Sequence[Picture] | np.ndarray | Tensor) -> Tensor:
         """(N, D) unit vectors of `images`, on the encoder's device. Each averages `settings.views` views."""
@@ -76,7 +82,7 @@ class Model:
             raise InputError(f"A model's file name ends in .safetensors, and {path} does not.")
         states = {"encoder": self.encoder.stored_state(), "head": self.head.state_dict()}
         tensors = {f"{module}.{name}": tensor for module, state in states.items() for name, tensor in state.items()}
-        settings = self.metadata["settings"] | {"options": self.head.options}
+        settings = self.metadata["settings"] | {"options": self.head.training_options | self.head.options}
         model_file.write(tensors, self.metadata | {"settings": settings}, path)
         return path
 
@@ -93,7 +99,8 @@ def _read(name: str) -> tuple[Path, dict[str, Tensor], dict[str, Any]]:
     if not path.exists():
         raise unknown("model, file or run", name, [*SHIPPED, *EXTERNAL])
     path = path / model_file.FILE if path.is_dir() else path
-    return path, *model_file.read(path)
+    tensors, metadata = model_file.read(path)
+    return path, tensors, metadata | ({"fit": "squeeze"} if name in SHIPPED else {})  # it reads photos whole
 
 
 def load_model(path: str | Path, device: str = "cpu") -> Model:
@@ -104,19 +111,22 @@ def load_model(path: str | Path, device: str = "cpu") -> Model:
     place, tensors, metadata = _read(str(path))
     if None in (metadata["settings"]["method"], metadata["settings"]["backbone"]):
         raise InputError(f"{place} was trained with code that is in no file, so it can't be opened here.")
-    backbone = backbones.of_saved(place, metadata)
-    model_file.check_code(place, metadata, metadata["settings"]["method"])
-    method = methods.find(metadata["settings"]["method"])
-    metadata = migrate.with_added_options(metadata, method.kind.OPTIONS)
+    backbone, spec = backbones.of_saved(place, metadata), metadata["settings"]["method"]
+    method = methods.find(own_code.locate(spec, place) if own_code.is_spec(spec) else spec)
+    metadata = migrate.with_todays_options(metadata, method.kind.OPTIONS)
+    metadata["settings"] |= {"method": method.spec, "backbone": backbone.spec}
+    if method.is_own and metadata["row"].get("method_revision") != method.revision:  # other code than trained it
+        metadata["row"] = metadata["row"] | {"method_revision": store.digest([metadata["row"], method.revision])}
+
     s = Settings(**metadata["settings"], precision="float32", device=device)
-    base_words, centres = map(torch.ones, metadata["base_shapes"])
-    with seeded(0):
-        encoder = backbone.build(s, RECIPES[s.recipe].WHITENS).eval()
+    words, centres = map(torch.ones, metadata["base_shapes"])
+    with seeded(0), weights.fitting(place):
+        encoder = backbone.build(s, s.recipe == "fast").eval()
         encoder.load(weights.under("encoder.", tensors))
-        blueprint = Blueprint(base_words, centres, s.layers, s.variant, s.supplementary, s.options)
-        head = method.build(with_backbone(blueprint, s, encoder, method.kind)).eval()
-    head.load_state_dict(weights.under("head.", tensors))
+        blueprint = Blueprint(words, centres, s.layers, s.variant, s.supplementary, s.options)
+        head = methods.build(method, with_backbone(blueprint, s, encoder, method.kind)).eval()
+        head.load_state_dict(weights.under("head.", tensors))
     if method.is_own:
-        trial.declare_uses(head, trial.shapes(s, encoder, method.kind, base_words.shape[1]))
+        trial.declare_uses(head, s, encoder, words.shape[1])
     chosen, seconds = hardware.choose(device), metadata["learned_from"].get("seconds", 0.0)
     return Model(s, hardware.place(encoder, chosen), hardware.place(head, chosen), metadata, place, seconds)

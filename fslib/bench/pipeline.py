@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import product
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +12,19 @@ import pandas as pd
 import torch
 from torch import nn
 
-from fslib.bench import backbones, features, hardware, kept, parallel, stages, store, trial, weights
+from fslib import evaluation
+from fslib.bench import backbones, features, hardware, kept, parallel, stages, store
 from fslib.bench.config import in_one_run, retraining, tell
 from fslib.bench.datasets import prepared, words
 from fslib.bench.datasets.imageset import ImageSet
-from fslib.bench.evaluation import Answers, Benchmark, answer
-from fslib.bench.experiment import Experiment
+from fslib.bench.experiment import Experiment, as_recorded, resolve, word_vectors
 from fslib.bench.features import Features
-from fslib.bench.model import HISTORY, Model
-from fslib.bench.resolve import resolve
+from fslib.bench.model import Model
+from fslib.bench.progress import progress
 from fslib.bench.results import Score
 from fslib.bench.settings import Settings
-from fslib.bench.training import ProgressCallback
-from fslib.episodes import PROTOCOLS, shot_range
+from fslib.episodes import EVALUATION_SEED, PROTOCOLS, Sampler, shot_range
 from fslib.errors import InputError, notice, unknown
-from fslib.models.encoder import ReadyEncoder
 from fslib.models.head import Head
 
 SHAPE = ("n_way", "n_shot", "n_query")
@@ -51,28 +50,7 @@ def train(
       may give several views of the batch, joined by `torch.cat`. The labels are then repeated.
     - `on_progress`: gets each point of the history as it is made.
     """
-    return _train(resolve(in_one_run(s), head, backbone, loss=loss, augment=augment), on_progress)
-
-
-def _train(e: Experiment, on_progress: ProgressCallback | None = None) -> Model:
-    def during(stage: str) -> ProgressCallback | None:
-        return on_progress and (lambda point: on_progress({"stage": stage, **point}))
-
-    folders = e.recipe.train_head(e, e.recipe.train_backbone(e, during("backbone")), during("head"))
-
-    encoder = stages.read_encoder(e, folders.features)
-    view = stages.read_features(e, encoder, folders.features)
-    head = e.new_head(encoder, view.vectors).eval()
-    head.load_state_dict(weights.read(folders.head / stages.HEAD))
-    if e.method.is_own:
-        trial.declare_uses(head, trial.shapes(e.s, encoder, e.method.kind, e.names.shape[1]))
-    records = {"backbone": store.record(folders.network), "head": store.record(folders.head)}
-    points = [{"stage": stage, **point} for stage, record in records.items() for point in record["history"]]
-    metadata = stages.model_metadata(e, encoder, folders.network)
-    seconds = metadata["learned_from"]["seconds"] + records["head"]["seconds"]
-    s = e.s.model_copy()
-    s._run = None  # training with these settings again is another run
-    return Model(s, encoder, head, metadata, folders.head, seconds, pd.DataFrame(points, columns=HISTORY), e.data, view)
+    return stages.trained_model(resolve(in_one_run(s), head, backbone, loss=loss, augment=augment), on_progress)
 
 
 def evaluate(
@@ -103,15 +81,37 @@ def evaluate(
     data = model.data if dataset is None else prepared.load(dataset)
     if data is None:
         raise InputError("A loaded model brings no data. Name a set, as in evaluate(model, dataset='mini-imagenet').")
-    data.samplers[s.split].check(s.n_way, s.n_shot, s.n_query)
+    shots = (fewest or s.n_shot, s.n_shot)
+    sampler = data.samplers[s.split].shaped(s.n_way, shots, s.n_query, s.episodes, EVALUATION_SEED, protocol)
     view = model.features if dataset is None and model.features else _encode(model, s, data)
-    row = _row(model, s, data, protocol)
+    row = _row(model, s, data, protocol) | _measured_by(s, view.vectors.device)
     if dataset is not None and "words" in row:
         row["semantics"] = words.digest(data.classes, s.words)
     if fewest not in (None, most):
         row["shot_range"] = [fewest, most]
-    answers = answer(Benchmark(s, data, protocol, (fewest or s.n_shot, s.n_shot)), model.head, view)
-    return Score.of(row | _measured_by(s, view.device), answers.accuracies, answers.table)
+    with hardware.fast(s.precision):
+        return Score.of(row, *_answers(model.head, view, data, sampler))
+
+
+def _answers(
+    head: Head, view: Features, data: ImageSet, sampler: Sampler
+) -> tuple[np.ndarray, Callable[[], pd.DataFrame]]:
+    """Each episode's accuracy, and a function that makes the table of every query's answer."""
+    found, inductive = [], sampler.protocol == "inductive"
+    options: dict[str, Any] = {"inputs": view.inputs, "progress": partial(progress, label="evaluating")}
+    for episodes in sampler.batches():
+        scores = evaluation.class_scores(head, view.vectors, view.names, episodes, inductive, **options)
+        predicted, sureness = scores.argmax(-1), (scores / head.temperature.cpu()).softmax(-1).amax(-1)
+        found.append((episodes.query.int(), episodes.classes.gather(1, predicted).int(), sureness.float()))
+    images, classes, probabilities = (torch.cat(each).numpy() for each in zip(*found, strict=True))
+
+    def table() -> pd.DataFrame:
+        ids, rows = data.classes["id"].to_numpy(), images.ravel().astype(np.int64)
+        columns = {"episode": np.indices(images.shape)[0].ravel(), "image": rows, "label": ids[data.labels[rows]]}
+        columns |= {"predicted": ids[classes.ravel()], "probability": probabilities.ravel()}
+        return pd.DataFrame(columns | ({"file": np.array(data.files, object)[rows]} if data.files else {}))
+
+    return (classes == data.labels[images]).mean(1) * 100, table
 
 
 def _checked(protocols: Iterable[str]) -> list[str]:
@@ -127,17 +127,15 @@ def _checked(protocols: Iterable[str]) -> list[str]:
 def _encode(model: Model, s: Settings, data: ImageSet) -> Features:
     """One split of any set, as the model's head sees it."""
     encoder, row = model.encoder, model.metadata["row"]
-    if isinstance(encoder, ReadyEncoder) and data.images.shape[1:] != (encoder.out_features,):
+    is_ready = model.metadata["settings"]["backbone"] == backbones.READY
+    if is_ready and data.images.shape[1:] != (encoder.out_features,):
         shapes = f"({encoder.out_features},), but {data.name} has {data.images.shape[1:]}"
         raise InputError(f"The model reads inputs of shape {shapes}.")
-    if data.is_features and not isinstance(encoder, ReadyEncoder):
+    if data.is_features and not is_ready:
         raise InputError(f"The model reads images, but {data.name} holds ready features.")
-    reading = data.classes, s.words, model.metadata.get("mean_pooled_words", False)
-    names = words.class_vectors(*reading) if model.head.NAMES and "words" in row else words.resolve(*reading)[1]
-    if row.get("variant") == "wrong-names":
-        names = names[words.wrong_order(len(names))]
-    on_device = torch.from_numpy(names).to(encoder.device)
-    view = features.encode(s, encoder, type(model.head), data.images, data.rows(s.split), on_device)
+    is_named, mean_pooled = model.head.NAMES and "words" in row, model.metadata.get("mean_pooled_words", False)
+    names = word_vectors(data, s.words, is_named, row.get("variant", ""), mean_pooled).to(encoder.device)
+    view = features.encode(s, encoder, type(model.head), data.images, data.rows(s.split), names)
     view.vectors.copy_(view.vectors.half())  # as the store keeps them
     return view
 
@@ -152,7 +150,7 @@ def _row(model: Model, s: Settings, data: ImageSet, protocol: str) -> dict[str, 
     row = trained | s.pick("split", "episodes", *SHAPE) | {"dataset": data.name, "data": data.digest}
     before, now = ("{}, {}-way {}-shot {}-query".format(*map(each.get, ("data", *SHAPE))) for each in (trained, row))
     return row | {
-        "options": {name: float(head.options[name]) for name in trained["options"]},
+        "options": as_recorded({name: head.options.get(name, x) for name, x in trained["options"].items()}),
         "protocol": protocol,
         "transfer": "" if before == now or "data" not in trained else f"{trained['dataset']} {before}",
         "n_classes": len(data.samplers[s.split].classes),
@@ -165,40 +163,33 @@ def _row(model: Model, s: Settings, data: ImageSet, protocol: str) -> dict[str, 
 
 def scores_of(e: Experiment, protocols: Sequence[str]) -> list[Score]:
     """Train and evaluate one seed. The model never leaves this function, so its scores can be cached."""
-    model = _train(e)
-
-    def score(protocol: str) -> Score:
-        def build(work: Path) -> dict[str, Any]:
-            return {"scores": _answers(e, model, protocol).accuracies.tolist(), **_measured_by(e.s, e.device)}
-
-        key = [e.identity("scores") | {"protocol": protocol}, model.folder.name, stages.content(model.folder)]
-        record = store.record(store.stage("scores", f"{e.method.name}-{protocol}", key, build, retraining(e.s)))
-        row = _row(model, e.s, e.data, protocol) | {name: record[name] for name in ("commit", "device")}
-        scores = np.array(record["scores"])
-        return Score.of(row, scores, partial(_predict_again, e, protocol, scores))
-
-    return [score(protocol) for protocol in protocols]
-
-
-def _answers(e: Experiment, model: Model, protocol: str) -> Answers:
-    assert model.features
-    return answer(Benchmark(e.s, e.data, protocol, e.s.n_shot), model.head, model.features)
+    model, found = stages.trained_model(e), []
+    parent = [model.folder.name, store.record(model.folder)["weights"]]
+    for protocol in protocols:
+        key = [e.identity("scores") | {"protocol": protocol}, *parent]
+        with store.stage("scores", f"{e.method.name}-{protocol}", key, e.code("head"), retraining(e.s)) as stage:
+            if stage.missing:
+                stage.record |= {"scores": evaluate(model, protocol).scores.tolist(), **_measured_by(e.s, e.device)}
+        row = _row(model, e.s, e.data, protocol) | {name: stage.record[name] for name in ("commit", "device")}
+        scores = np.array(stage.record["scores"])
+        found.append(Score.of(row, scores, partial(_predict_again, e, protocol, scores), e.code("scores")))
+    return found
 
 
 def _predict_again(e: Experiment, protocol: str, stored: np.ndarray) -> pd.DataFrame:
-    answers = _answers(e, _train(e), protocol)
-    if differing := (answers.accuracies != stored).sum():
+    score = evaluate(stages.trained_model(e), protocol)
+    if differing := (score.scores != stored).sum():
         notice(f"{differing} episodes score otherwise than they were stored, as they may on another processor.")
-    return answers.table()
+    return score.predictions
 
 
 def by_seed(e: Experiment) -> list[Experiment]:
-    """Where no seed changes anything, there is one."""
-    seeds = e.s.seeds if e.trains_head or e.recipe.BACKBONE_NEEDS else 1
+    """A method without trained parameters runs with one seed."""
+    seeds = e.s.seeds if e.trains_head or e.is_end_to_end else 1
     return [e.but(seed=e.s.seed + offset) for offset in range(seeds)]
 
 
-def trials_of(e: Experiment, candidates: Iterable[dict[str, float]]) -> list[Experiment]:
+def trials_of(e: Experiment, candidates: Iterable[dict[str, Any]]) -> list[Experiment]:
     """The experiments by which a search judges some options."""
     choices = [e.s.but(options=e.s.options | options).options for options in candidates]
     for options in choices:
@@ -221,7 +212,7 @@ def measure(
 ) -> list[Score]:
     """Train and evaluate with `s.seeds` seeds, reusing the store. Gives a `Score` for each protocol and seed.
 
-    Where no seed changes anything, as for a head with nothing to train, there is one. The rest is as for `train`.
+    A method without trained parameters runs with one seed. The rest is as for `train`.
     """
     protocols = _checked(protocols)
     e = resolve(in_one_run(s), head, backbone, loss=loss, augment=augment)
@@ -231,7 +222,7 @@ def measure(
 
 def search(
     s: Settings,
-    grid: Mapping[str, Sequence[float]] | None = None,
+    grid: Mapping[str, Sequence[Any]] | None = None,
     head: type[Head] | None = None,
     *,
     protocols: Iterable[str] = SEARCHED,
@@ -247,13 +238,13 @@ def search(
     protocols = _checked(protocols)
     e = resolve(in_one_run(s), head, backbone, loss=loss, augment=augment)
     grid = e.method.kind.GRID if grid is None else grid
-    if empty := [name for name, values in grid.items() if not np.ndim(values) or not len(values)]:
+    if empty := [name for name, values in grid.items() if isinstance(values, str | int | float) or not len(values)]:
         raise InputError(f"A grid gives a list of values for each option, but has none for {empty[0]}.")
     candidates = combinations(grid)
     found = [np.mean([score.scores for score in scores_of(each, protocols)]) for each in trials_of(e, candidates)]
 
     best = int(np.argmax(found))
-    ends = {name: _open_ends(e.method.kind, name, set(values)) for name, values in grid.items()}
+    ends = {name: _open_ends(values) for name, values in grid.items()}
     ties = [[options for options, other in zip(candidates, found, strict=True) if other == own] for own in found]
     edges = [", ".join(_at_edge(tied, ends)) for tied in ties]
     if edge := ", ".join(f"{name}={candidates[best][name]}" for name in _at_edge(ties[best], ends)):
@@ -262,21 +253,21 @@ def search(
     return s.but(options=s.options | candidates[best]), tried
 
 
-def _at_edge(tied: list[dict[str, float]], ends: Mapping[str, set[float]]) -> list[str]:
+def _at_edge(tied: list[dict[str, Any]], ends: Mapping[str, list[float]]) -> list[str]:
     """The options in which equally good candidates all lie at an open end of the grid."""
     return [name for name in ends if all(options[name] in ends[name] for options in tied)]
 
 
-def _open_ends(kind: type[Head], name: str, values: set[float]) -> set[float]:
-    """The ends beyond which a grid could go. A switch, 0 or 1, has none, and an option's own limit is none."""
-    if len(values) == 1 or values == {0, 1}:
-        return set()
-    return {min(values), max(values)} - set(kind._limits(name))
+def _open_ends(values: Sequence[Any]) -> list[float]:
+    """The ends beyond which a grid of numbers could go. 0 is a limit, and so is 1 where it ends a grid from 0."""
+    if len(values) == 1 or not all(isinstance(value, Real) for value in values):
+        return []
+    ends = [min(values), max(values)]
+    return [] if ends == [0, 1] else [end for end in ends if end != 0]
 
 
 def train_distributed(s: Settings) -> Path:
     """Train the backbone with the other processes that torchrun started."""
     kept.load_data(s)  # a set's first use prepares it, which one process does while the others wait
     with parallel.group(hardware.choose(s.device)):
-        e = resolve(s)
-        return e.recipe.train_backbone(e)
+        return stages.network_stage(resolve(s)).folder

@@ -1,7 +1,7 @@
 """A backbone that was trained elsewhere, on other data. It needs the `pretrained` extra."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,12 +13,14 @@ from torch import Tensor, nn
 
 from fslib.bench import hub_files, store, weights
 from fslib.bench.hub_files import Loaded
+from fslib.devices import off_mps
+from fslib.models.encoder import Encoder
 
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Pretrained(nn.Module):
-    """An image model from Hugging Face. While it is `frozen`, its weights are no part of a saved model.
+    """An image model from Hugging Face.
 
     `size` is the side, in pixels, of the images that it expects, and `width` the length of its vectors.
     `probe` is what it computes of a fixed pattern, by which a saved model knows it again.
@@ -27,7 +29,6 @@ class Pretrained(nn.Module):
 
     gain: Tensor
     offset: Tensor
-    frozen = True
 
     def __init__(self, name: str | Path | Loaded, legacy: bool = False) -> None:
         super().__init__()
@@ -63,10 +64,6 @@ class Pretrained(nn.Module):
         found = weights.digest(self.state_dict())
         return store.digest([found, steps]) if any(steps.values()) else found
 
-    def unfreeze(self) -> Self:
-        self.frozen = False
-        return self.requires_grad_(True)
-
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode, so that batch norm keeps its statistics."""
         return super().train(False)
@@ -75,7 +72,7 @@ class Pretrained(nn.Module):
         """All that the network says of (N, 3, H, W) images on our scale."""
         is_too_small = hasattr(self.network.config, "window_size") and min(images.shape[2:]) < self.size  # for Swin
         if self._one_size_only or is_too_small:
-            images = F.interpolate(images, self.size, mode="bilinear", antialias=True)
+            images = off_mps(lambda x: F.interpolate(x, self.size, mode="bilinear", antialias=True), images)
         return self.of_processed((images.flip(1) if self._is_bgr else images) * self.gain + self.offset)
 
     def of_processed(self, pixels: Tensor) -> Any:
@@ -104,6 +101,25 @@ class Pretrained(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """(N, 3, H, W) images on our scale -> (N, width)"""
         return self.pool(self.outputs(images))
+
+
+class HubEncoder(Encoder):
+    """While its network is frozen, the weights that the hub has are no part of a saved model."""
+
+    backbone: Pretrained
+    PREFIX = "backbone.network."
+
+    def __init__(self, network: Pretrained, whitened: bool, image_size: int, frozen: bool) -> None:
+        super().__init__(network.requires_grad_(not frozen), whitened, image_size, pooling="mean")
+        self.frozen = frozen
+
+    def stored_state(self) -> dict[str, Tensor]:
+        return {name: x for name, x in self.state_dict().items() if not (self.frozen and name.startswith(self.PREFIX))}
+
+    def load(self, tensors: Mapping[str, Tensor]) -> None:
+        tuned = hub_files.as_installed(self.backbone.network, weights.under(self.PREFIX, tensors))
+        others = {name: x for name, x in tensors.items() if not name.startswith(self.PREFIX)}
+        super().load(others | {self.PREFIX + name: x for name, x in tuned.items()})
 
 
 def sample(vector: Tensor) -> list[float]:

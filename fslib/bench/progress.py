@@ -19,15 +19,17 @@ def is_watched() -> bool:
     return LOGGING not in os.environ and (sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel"))
 
 
-def progress(items: Iterable[T], label: str, total: int | None = None, initial: int = 0) -> Iterable[T]:
+def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
     """Yield the items. A bar appears once the work has taken two seconds, and goes when it is done."""
     if os.environ.get("TQDM_DISABLE") or os.environ.get("RANK", "0") != "0":  # under torchrun, one process speaks
         return items
+    initial = items.start if isinstance(items, range) and items.step == 1 else 0  # of a training that resumes
+    total = total or initial + length_hint(items)
     if is_watched():
         # JupyterLab shows standard error in red, even after the bar has gone. `fslib run` passes it to the terminal.
         file = sys.stderr if sys.stderr.isatty() or "FSLIB_RUN" in os.environ else sys.stdout
         return tqdm(items, label, total, file=file, initial=initial, delay=2, mininterval=1, ncols=100, leave=False)
-    return _logged(items, label, total or length_hint(items), initial)
+    return _logged(items, label, total, initial)
 
 
 def _logged(items: Iterable[T], label: str, total: int, initial: int) -> Iterator[T]:

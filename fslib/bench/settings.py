@@ -41,7 +41,7 @@ DATASET_DEFAULTS = {
 
 
 def _method(name: str) -> str:
-    from fslib.models.heads import HEADS  # torch takes seconds to import
+    from fslib.models import HEADS  # torch takes seconds to import
 
     if name not in HEADS and not own_code.is_spec(name):
         raise InputError(f"{unknown('method', name, HEADS)} Or give your own as file.py:Class")
@@ -53,7 +53,7 @@ def _is_from_elsewhere(backbone: str) -> bool:
 
 
 def _backbone(name: str) -> str:
-    from fslib.models.backbones import BACKBONES
+    from fslib.models import BACKBONES
 
     if name not in BACKBONES and not _is_from_elsewhere(name):
         choices = unknown("backbone", name, [*BACKBONES, *hub.EXTERNAL])

@@ -11,8 +11,9 @@ import uuid
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -21,13 +22,14 @@ from typing import Any
 
 import platformdirs
 import safetensors
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
-from fslib.bench import parallel
 from fslib.errors import InputError, notice
 
 FORMAT = 1
+RECORD, CHECKPOINT, CODE = "stage.json", "checkpoint.pt", "code.txt"
 LARGE = 2**26  # bytes. A larger file is not read whole each time that it is checked
+PATIENCE = 10  # seconds, after which a wait for a lock is announced
 WEEK = 7 * 24 * 3600
 # What zipfile, NumPy and json raise on a file that is missing or damaged.
 DAMAGE = (
@@ -43,7 +45,7 @@ class Missing(Exception):
 
     def __init__(self, kind: str, work: Path) -> None:
         super().__init__(kind, work)
-        self.kind, self.has_checkpoint = kind, (work / "checkpoint.pt").exists()
+        self.kind, self.has_checkpoint = kind, (work / CHECKPOINT).exists()
 
 
 @contextmanager
@@ -98,10 +100,18 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def lock(path: Path) -> AbstractContextManager[object]:
+@contextmanager
+def lock(path: Path) -> Iterator[None]:
     """Exclude other processes and threads. The thread that holds a lock may take it again."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    return FileLock(path.absolute(), is_singleton=True)
+    file = FileLock(path.absolute(), is_singleton=True)
+    try:
+        held = file.acquire(timeout=PATIENCE)
+    except Timeout:
+        notice(f"Waiting for {path}, which another run holds.")
+        held = file.acquire()
+    with held:
+        yield
 
 
 def set_aside(path: Path) -> None:
@@ -128,47 +138,59 @@ def check_format(found: int, path: Path, newest: int = FORMAT) -> None:
 
 def record(folder: Path) -> dict[str, Any]:
     """What a finished stage says of itself."""
-    return read_record(folder / "stage.json")
+    return read_record(folder / RECORD)
 
 
+@dataclass
+class Stage:
+    """While it is `missing`, fill its `folder` and its `record`. The folder outlives a crash, with its checkpoint."""
+
+    folder: Path
+    missing: bool
+    record: dict[str, Any]
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / CHECKPOINT
+
+    @property
+    def content(self) -> str:
+        """A digest of the tensors that it made."""
+        return str(self.record["weights"])
+
+
+@contextmanager
 def stage(
-    kind: str,
-    label: str,
-    key: object,
-    build: Callable[[Path], dict[str, Any]],
-    retrain: str | None = None,
-    files: Sequence[str] = (),
-    legacy_keys: Sequence[object] = (),
-) -> Path:
-    """The folder of a finished stage, built first if it is missing or damaged.
+    kind: str, label: str, key: object, code: str = "", retrain: str | None = None, older_keys: Sequence[object] = ()
+) -> Iterator[Stage]:
+    """A stage of the store, which the block builds if it is missing or damaged. A second process waits, then reuses it.
 
-    `build` fills a work folder with `files` and returns metadata for the record. The work folder outlives a crash, so
-    `build` may resume from it. A second process that wants the same stage waits, then reuses it.
-    `retrain` names a run that builds the stage once more. Older stores hold it under one of `legacy_keys`.
+    `code` is the digest of the code that builds it. `retrain` names a run that builds it once more.
     """
-    folders = [_folder(kind, label, each) for each in (key, *legacy_keys)]
+    folders = [_folder(kind, label, each) for each in (key, *older_keys)]
     folder = next((each for each in folders if each.exists() or _work(each).exists()), folders[0])
-    work = _work(folder)
-    if parallel.from_leader(parallel.is_leader() and _is_reusable(folder, files, retrain)):
-        return folder  # with no lock, so a store may be read-only
+    if is_edited := not _has_code(folder, code):
+        folder = _folder(kind, label, [key, code])  # so that undoing the edit finds the first again
+    if _is_reusable(folder, retrain):
+        yield Stage(folder, False, record(folder))  # with no lock, so a store may be read-only
+        return
     if _is_dry.get():
-        raise Missing(kind, work)
-    with lock(Path(f"{folder}.lock")) if parallel.is_leader() else nullcontext():
-        if parallel.from_leader(parallel.is_leader() and _is_reusable(folder, files, retrain)):
-            return folder
-        if parallel.is_leader() and folder.exists() and (path := damaged(folder, files)):
-            notice(f"{path} is damaged or missing, so it is set aside and made again.")
-            set_aside(folder)
-        work.mkdir(exist_ok=True)
-        metadata = build(work)
-        if parallel.is_leader():
-            metadata = {"key": key, "commit": commit(), "finished": time.time(), "run": retrain, **metadata}
-            metadata["files"] = {name: _checksum(work / name) for name in files}
-            write_record(work / "stage.json", metadata | {"checksum": digest(metadata)})
-            publish(work, folder)
-            for leftover in (*folder.glob("checkpoint.pt"), *folder.glob("*.tmp")):
-                leftover.unlink()
-    return folder
+        raise Missing(kind, _work(folder))
+
+    with lock(Path(f"{folder}.lock")):
+        if _is_reusable(folder, retrain):
+            yield Stage(folder, False, record(folder))
+            return
+        if folder.exists() and (path := damaged(folder)):
+            notice(f"{path} is damaged or missing, so it is made again.")
+        elif is_edited:
+            notice(f"The code behind {kind}/{label} has changed since it was stored, so it is computed again.")
+        new = Stage(_work(folder), True, {"key": key, "commit": commit(), "run": retrain})
+        new.folder.mkdir(exist_ok=True)
+        _has_code(new.folder, code)
+        _drop_if_damaged(new.checkpoint)
+        yield new
+        _finish(new, folder)
 
 
 def _folder(kind: str, label: str, key: object) -> Path:
@@ -180,34 +202,59 @@ def _work(folder: Path) -> Path:
     return folder.with_name(f"{folder.name}.partial")
 
 
-def _is_reusable(folder: Path, files: Sequence[str], retrain: str | None) -> bool:
-    return not damaged(folder, files) and (retrain is None or record(folder).get("run") == retrain)
+def _has_code(folder: Path, code: str) -> bool:
+    """Whether a stage is of this code. One that names none, as in older stores, is taken to be, and gets it noted."""
+    file = (folder if folder.exists() else _work(folder)) / CODE
+    if code and file.exists():
+        return file.read_bytes() == code.encode()
+    if code and file.parent.exists():
+        with suppress(OSError), atomic(file) as temporary:  # the store may be read-only
+            temporary.write_bytes(code.encode())
+    return True
 
 
-def damaged(folder: Path, files: Sequence[str]) -> Path | None:
-    """The first file of a stage that is not as it was written. Older records have no checksums."""
-    path = folder / "stage.json"
+def _is_reusable(folder: Path, retrain: str | None) -> bool:
+    return not damaged(folder) and (retrain is None or record(folder).get("run") == retrain)
+
+
+def _drop_if_damaged(checkpoint: Path) -> None:
+    """A checkpoint is a zip archive, whose own checksums show damage."""
+    if checkpoint.exists():
+        with suppress(*DAMAGE), zipfile.ZipFile(checkpoint) as archive:
+            if archive.testzip() is None:
+                return
+        notice(f"{checkpoint} is damaged, so this training starts again.")
+        checkpoint.unlink()
+
+
+def _finish(new: Stage, folder: Path) -> None:
+    leftovers = [path.name for pattern in (CHECKPOINT, "*.tmp") for path in new.folder.glob(pattern)]
+    files = [path for path in new.folder.iterdir() if path.name not in (RECORD, CODE, *leftovers)]
+    new.record |= {"finished": time.time(), "files": {path.name: _checksum(path) for path in files}}
+    write_record(new.folder / RECORD, new.record | {"checksum": digest(new.record)})
+    publish(new.folder, folder)
+    new.folder = folder
+    for name in leftovers:
+        (folder / name).unlink()
+
+
+def damaged(folder: Path) -> Path | None:
+    """The first file of a stage that is not as it was written."""
+    path = folder / RECORD
     try:
-        metadata = record(folder)
-        content = {name: value for name, value in metadata.items() if name not in ("format", "checksum")}
-        if "finished" not in metadata or ("files" in metadata and metadata["checksum"] != digest(content)):
+        found = record(folder)
+        content = {name: value for name, value in found.items() if name not in ("format", "checksum")}
+        if "finished" not in found or ("files" in found and found["checksum"] != digest(content)):
             return path
-        for name in files:
-            path = folder / name
-            if "files" in metadata and not _matches(path, metadata["files"][name]):
+        for name, checksum in found.get("files", {}).items():
+            path = folder / name  # older records have no checksums, or a large file's size
+            if not checksum == path.stat().st_size > LARGE and checksum != _checksum(path):
                 return path
-            if path.suffix == ".safetensors":
-                safetensors.safe_open(path, "numpy")
     except InputError:  # a newer format is no damage
         raise
-    except (FileNotFoundError, ValueError, KeyError, TypeError, safetensors.SafetensorError):
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
         return path
     return None
-
-
-def _matches(path: Path, recorded: int) -> bool:
-    size = path.stat().st_size
-    return recorded == size > LARGE or recorded == _checksum(path)  # older records have a large file's size
 
 
 def _checksum(path: Path) -> int:

@@ -1,59 +1,43 @@
 """Trying a user's head on random episodes: for mistakes before any training, and for what it uses afterwards."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from fslib.bench import features, own_code
 from fslib.bench.settings import Settings
-from fslib.bench.training import seeded
+from fslib.devices import seeded
 from fslib.errors import InputError
 from fslib.models.encoder import Encoder
-from fslib.models.head import Head, Task, changed, infer, unit
+from fslib.models.head import Head, Task, changed, infer
+from fslib.models.layers import unit
 
 
-@dataclass(frozen=True)
-class Shapes:
-    n_way: int
-    n_shot: int
-    vector: int
-    word: int
-    input: tuple[int, ...] | None  # of an image's maps or pixels, for a head that reads those
-
-
-def shapes(s: Settings, encoder: Encoder, kind: type[Head], word_width: int) -> Shapes:
-    return Shapes(s.n_way, s.n_shot, encoder.out_features, word_width, features.input_shape(s, encoder, kind))
-
-
-def is_trained(head: Head) -> bool:
-    return any(parameter.requires_grad for parameter in head.parameters())
-
-
-def _episodes(shapes: Shapes, device: torch.device) -> tuple[Task, Tensor]:
+def _episodes(head: Head, s: Settings, encoder: Encoder, word_width: int) -> tuple[Task, Tensor]:
     """Two random episodes with their answers. The count of queries equals no other axis."""
-    labels = torch.arange(shapes.n_way).repeat_interleave(shapes.n_shot).repeat(2, 1)
-    truth = (torch.arange(shapes.n_way * shapes.n_shot + 2) % shapes.n_way).repeat(2, 1)
-    support, query = (unit(torch.randn(*x.shape, shapes.vector)).to(device) for x in (labels, truth))
-    task = Task(support, labels.to(device), query, unit(torch.randn(2, shapes.n_way, shapes.word)).to(device))
-    if shapes.input:
-        support, query = (torch.rand(*x.shape, *shapes.input).to(device) for x in (labels, truth))
+    labels, device = torch.arange(s.n_way).repeat_interleave(s.n_shot).repeat(2, 1), head.temperature.device
+    truth = (torch.arange(s.n_way * s.n_shot + 2) % s.n_way).repeat(2, 1)
+    support, query = (unit(torch.randn(*x.shape, encoder.out_features)).to(device) for x in (labels, truth))
+    task = Task(support, labels.to(device), query, unit(torch.randn(2, s.n_way, word_width)).to(device))
+    if shape := features.input_shape(s, encoder, type(head)):
+        support, query = (torch.rand(*x.shape, *shape).to(device) for x in (labels, truth))
         task = replace(task, support=support, query=query, pooled=task)
     return task, truth.to(device)
 
 
-def check(name: str, head: Head, shapes: Shapes) -> None:
+def check(name: str, head: Head, s: Settings, encoder: Encoder, word_width: int) -> None:
     if type(head).forward is Head.forward:
         raise InputError(f"{name} needs a method forward(self, task).")
     with seeded(0), own_code.user_errors(f"{name} failed on a trial episode"):
-        task, truth = _episodes(shapes, head.temperature.device)
-        scores, expected = head.eval()(task), (*truth.shape, shapes.n_way)
+        task, truth = _episodes(head, s, encoder, word_width)
+        scores, expected = head.eval()(task), (*truth.shape, s.n_way)
         if not isinstance(scores, Tensor) or scores.shape != expected:
             found = f"shape {tuple(scores.shape)}" if isinstance(scores, Tensor) else f"a {type(scores).__name__}"
             raise InputError(
                 f"{name}.forward gave {found}, but scores have the shape (episodes, queries, classes), here {expected}."
             )
-        if is_trained(head):
+        if head.is_trainable:
             loss = head.train().loss(changed(task, lambda each: {"noise": torch.zeros_like(each.names)}), truth)
             if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:
                 raise InputError(
@@ -62,10 +46,10 @@ def check(name: str, head: Head, shapes: Shapes) -> None:
                 )
 
 
-def declare_uses(head: Head, shapes: Shapes) -> None:
+def declare_uses(head: Head, s: Settings, encoder: Encoder, word_width: int) -> None:
     """Set a head's flags by what it does, or a forgotten one would let it cheat the inductive protocol."""
     with seeded(0):
-        task, _ = _episodes(shapes, head.temperature.device)
+        task, _ = _episodes(head, s, encoder, word_width)
 
     def first_answer(task: Task) -> Tensor:
         with seeded(0):

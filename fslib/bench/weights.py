@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +26,8 @@ def write(tensors: Mapping[str, Tensor], path: Path, metadata: dict[str, str] | 
 def write_with_record(tensors: Mapping[str, Tensor], path: Path, kind: str, record: dict[str, Any]) -> None:
     """A file that stands alone: tensors, and under `kind` a record with the checksum of both."""
     record = json.loads(json.dumps(record))
-    if path.is_file() and _is_damaged(path, kind, record["format"]):
-        notice(f"{path} was damaged or of another kind, and is set aside.")
+    if path.is_file() and path.stat().st_size and not is_of_kind(path, kind):
+        notice(f"{path} was a file of another kind, and is set aside.")
         store.set_aside(path)
     write(tensors, path, {kind: json.dumps(record | {"checksum": _checksum(tensors, record)})})
 
@@ -53,10 +53,13 @@ def is_of_kind(path: Path, kind: str) -> bool:
     return False
 
 
-def _is_damaged(path: Path, kind: str, newest: int) -> bool:
-    with suppress(InputError):  # a newer format
-        return path.stat().st_size > 0 and read_with_record(path, kind, newest) is None
-    return False
+@contextmanager
+def fitting(path: Path) -> Iterator[None]:
+    """Around the loading of a file's weights into networks whose code may have changed since."""
+    try:
+        yield
+    except RuntimeError as error:
+        raise InputError(f"The weights of {path} no longer fit its code. {' '.join(str(error).split())}") from error
 
 
 def _checksum(tensors: Mapping[str, Tensor], record: dict[str, Any]) -> str:

@@ -1,45 +1,58 @@
-"""The networks, as plain PyTorch modules. They know nothing of files, training or plots.
+"""The networks, as plain PyTorch modules. docs/method.md spells out the equations, whose numbers are the papers' own.
 
 Axes: B episodes, S supports, Q queries, N = S + Q nodes, n classes, D feature width, W word width,
-A supplementary words. Equation numbers are the papers' own; docs/method.md spells them out.
+A supplementary words.
 """
 
-from importlib import import_module
 from typing import Any
 
-# Each name is imported on first use, so that settings can be checked without waiting for torch.
-_MODULES = {
-    "Encoder": "encoder",
-    "Conv4": "backbones.conv4",
-    "Conv4Plus": "backbones.conv4_plus",
-    "ResNet12": "backbones.resnet12",
-    "ResNet12Plus": "backbones.resnet12_plus",
-    "Hybrid": "heads.hybrid",
-    "HybridPlus": "heads.hybrid_plus",
-    "HybridPlusPlus": "heads.hybrid_plus_plus",
-    "AlphaTIM": "heads.alpha_tim",
-    "AM3": "heads.am3",
-    "DN4": "heads.dn4",
-    "FEAT": "heads.feat",
-    "FineTune": "heads.finetune",
-    "GNN": "heads.gnn",
-    "MAML": "heads.maml",
-    "Matching": "heads.matching",
-    "Prototype": "heads.prototype",
-    "PTMAP": "heads.pt_map",
-    "Relation": "heads.relation",
-    "TPN": "heads.tpn",
-    "accelerated": "..bench.kernels",
-    "knn_graph": "scuttle",
+from fslib.models.conv4 import Conv4, Conv4Plus
+from fslib.models.encoder import Encoder
+from fslib.models.head import Head
+from fslib.models.heads.alpha_tim import AlphaTIM
+from fslib.models.heads.am3 import AM3
+from fslib.models.heads.dn4 import DN4
+from fslib.models.heads.feat import FEAT
+from fslib.models.heads.finetune import FineTune
+from fslib.models.heads.gnn import GNN
+from fslib.models.heads.hybrid import Hybrid
+from fslib.models.heads.hybrid_plus import HybridPlus
+from fslib.models.heads.hybrid_plus_plus import HybridPlusPlus
+from fslib.models.heads.maml import MAML
+from fslib.models.heads.matching import Matching
+from fslib.models.heads.prototype import Prototype
+from fslib.models.heads.pt_map import PTMAP
+from fslib.models.heads.relation import Relation
+from fslib.models.heads.tpn import TPN
+from fslib.models.resnet12 import ResNet12, ResNet12Plus
+from fslib.models.scuttle import GCN, Scuttle, Tapped, cnn3, knn_graph
+
+BACKBONES: dict[str, Any] = {"conv4": Conv4, "conv4+": Conv4Plus, "resnet12": ResNet12, "resnet12+": ResNet12Plus}
+HEADS: dict[str, type[Head]] = {
+    "alpha-tim": AlphaTIM,
+    "am3": AM3,
+    "dn4": DN4,
+    "feat": FEAT,
+    "finetune": FineTune,
+    "gnn": GNN,
+    "hybrid": Hybrid,
+    "hybrid+": HybridPlus,
+    "hybrid++": HybridPlusPlus,
+    "maml": MAML,
+    "matching": Matching,
+    "prototype": Prototype,
+    "pt-map": PTMAP,
+    "relation": Relation,
+    "tpn": TPN,
 }
-__all__ = list(_MODULES)
+_PUBLIC = (Encoder, *BACKBONES.values(), *HEADS.values(), Scuttle, Tapped, GCN, cnn3, knn_graph)
+__all__ = [each.__name__ for each in _PUBLIC]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    """`accelerated` lends a network the workbench's CPU kernels."""
+    if name != "accelerated":
         raise AttributeError(f"module 'fslib.models' has no attribute {name!r}")
-    return getattr(import_module("." * (name != "accelerated") + _MODULES[name], __name__), name)
+    from fslib.bench.kernels import accelerated
 
-
-def __dir__() -> list[str]:
-    return __all__
+    return accelerated

@@ -1,20 +1,16 @@
 """From an image to a feature vector: the backbone, its pooling, and a last layer onto the unit sphere."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fslib.bench import hub_files
-from fslib.bench.hardware import off_mps
-from fslib.bench.pretrained import Pretrained
-from fslib.bench.weights import under
+from fslib.devices import off_mps
 from fslib.errors import InputError
-from fslib.models.head import unit
+from fslib.models.layers import unit
 
 FEATURE_WIDTH = 128  # the most that whitening keeps
 
@@ -31,6 +27,17 @@ class Whitening:
 def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
     """A convolution without bias: 3x3, or 5x5 with a stride of 2."""
     return nn.Conv2d(inputs, outputs, 2 * stride + 1, stride, padding=stride, bias=False)
+
+
+def sequential(layers: Sequence[nn.Module]) -> nn.Module:
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def shrink_maps(maps: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """(N, C, H, W) maps in float32, max-pooled to a `shape` of (C, h, w)."""
+    if maps.shape[1:] == shape:
+        return maps.float()
+    return off_mps(lambda x: F.adaptive_max_pool2d(x, (shape[1], shape[2])), maps).float()
 
 
 def grid_maxima(maps: Tensor, cells: int) -> Tensor:
@@ -60,23 +67,29 @@ class Encoder(nn.Module):
     """A backbone with its pooling and a last layer. It takes (N, 3, H, W) images, and gives (N, D) unit vectors.
 
     Pixels from 0 to 255 come in as (pixel - 115) / 64. `backbone` is the network itself, and `out_features` is D.
-    With `whitened`, the last layer is linear, and is fitted after pretraining. Otherwise it is a batch norm.
+    With `whitened`, the last layer is linear, and `fit_whitening` fits it. Otherwise it is a batch norm. The `pooling`
+    is `grid`, for maxima in a grid and channel means, or `mean`, for features from elsewhere, which are only centred.
     """
 
+    TITLE = ""  # its name in a manuscript
+    REVISION = 1  # goes up when a built-in backbone's behaviour changes, so that its rows are told apart
     cells = 3  # a side of the grid that is pooled from the last map
-    _whitening = Whitening()
+    whitening = Whitening()
 
-    def __init__(self, backbone: nn.Module, whitened: bool, image_size: int) -> None:
+    def __init__(
+        self, backbone: nn.Module, whitened: bool = False, image_size: int = 64, pooling: str = "grid"
+    ) -> None:
         super().__init__()
-        self.backbone = backbone
+        self.backbone, self.pooling = backbone, pooling
         self.channels, *sides = self.map_shape(image_size)
         if sides == [1, 1]:
             self.cells = 1
         with self._probing():
-            self.pooled_widths = [
-                x.shape[1] for x in self.maps_and_pooled(torch.zeros(2, 3, image_size, image_size))[1]
-            ]
-        self.last = self._last_layer(sum(self.pooled_widths), whitened)
+            _, pooled = self.maps_and_pooled(torch.zeros(2, 3, image_size, image_size))
+        self.pooled_widths = [x.shape[1] for x in pooled]
+        width = sum(self.pooled_widths)
+        self.out_features = min(width, FEATURE_WIDTH) if whitened and pooling == "grid" else width
+        self.last = nn.Linear(width, self.out_features) if whitened else nn.BatchNorm1d(width, affine=False)
 
     @contextmanager
     def _probing(self) -> Iterator[None]:
@@ -91,10 +104,6 @@ class Encoder(nn.Module):
         device = self.device if hasattr(self, "last") else None
         with self._probing():
             return tuple(self.maps(torch.zeros(2, 3, image_size, image_size, device=device)).shape[1:])
-
-    def _last_layer(self, pooled: int, whitened: bool) -> nn.Module:
-        self.out_features = min(pooled, FEATURE_WIDTH) if whitened else pooled
-        return nn.Linear(pooled, self.out_features) if whitened else nn.BatchNorm1d(pooled, affine=False)
 
     def forward(self, images: Tensor) -> Tensor:
         """(N, 3, H, W) -> (N, D) unit vectors."""
@@ -115,6 +124,8 @@ class Encoder(nn.Module):
         return maps if maps.ndim == 4 else maps[..., None, None]
 
     def pool(self, maps: Tensor) -> list[Tensor]:
+        if self.pooling == "mean":
+            return [maps.mean((2, 3), dtype=torch.float32)]
         return [grid_maxima(maps, self.cells), channel_means(maps)]
 
     def maps_and_pooled(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -131,70 +142,8 @@ class Encoder(nn.Module):
 
     def stored_state(self) -> dict[str, Tensor]:
         """The weights worth storing, which are all but those that are as a hub has them."""
-        from_hub = "backbone.network." if isinstance(self.backbone, Pretrained) and self.backbone.frozen else ()
-        return {name: value for name, value in self.state_dict().items() if not name.startswith(from_hub)}
+        return self.state_dict()
 
     def load(self, weights: Mapping[str, Tensor]) -> None:
         """Take these weights, and keep the others."""
-        prefix = "backbone.network."
-        if isinstance(self.backbone, Pretrained):
-            tuned = hub_files.as_installed(self.backbone.network, under(prefix, weights))
-            weights = {name: value for name, value in weights.items() if not name.startswith(prefix)}
-            weights |= {prefix + name: value for name, value in tuned.items()}
         self.load_state_dict({**self.state_dict(), **weights})
-
-
-class BuiltIn(Encoder):
-    """A backbone of fslib's own. A subclass gives `network`, and registers itself in `BACKBONES`.
-
-    `width` is the number of filters in the first block, and `stride` that of the first convolution, 1 or 2.
-    """
-
-    TITLE = ""  # its name in a manuscript
-    REVISION = 1  # goes up when its behaviour changes, so that older results are not reused
-    DEFAULTS: dict[str, dict[str, Any]] = {}  # for each profile, the settings that suit it
-
-    def __init__(self, width: int = 64, stride: int = 1, whitened: bool = False) -> None:
-        network = self.network(width, stride).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        super().__init__(network, whitened, image_size=64)
-
-    @staticmethod
-    def network(width: int, stride: int) -> nn.Module:
-        raise NotImplementedError
-
-
-class ExternalEncoder(Encoder):
-    """Someone else's features, which get centred and no more."""
-
-    def _last_layer(self, pooled: int, whitened: bool) -> nn.Module:
-        self.out_features = pooled
-        return nn.Linear(pooled, pooled) if whitened else nn.BatchNorm1d(pooled, affine=False)
-
-    def pool(self, maps: Tensor) -> list[Tensor]:
-        return [maps.mean((2, 3), dtype=torch.float32)]
-
-
-class ReadyEncoder(ExternalEncoder):
-    """For a set that holds vectors in place of images."""
-
-    def __init__(self, width: int) -> None:
-        nn.Module.__init__(self)
-        self.backbone, self.last = nn.Identity(), self._last_layer(width, whitened=True)
-
-
-class BaseClassLoss(nn.Module):
-    """The pretraining loss, dropped afterwards: a cosine classifier on the grid, a linear one on the means."""
-
-    SCALE = 12.0
-
-    def __init__(self, encoder: Encoder, classes: int) -> None:
-        super().__init__()
-        self.cells = encoder.cells
-        self.centre = nn.BatchNorm1d(encoder.pooled_widths[0], affine=False)
-        self.cosine = nn.Linear(encoder.pooled_widths[0], classes, bias=False)
-        self.linear = nn.Sequential(nn.BatchNorm1d(encoder.channels), nn.Linear(encoder.channels, classes))
-
-    def forward(self, maps: Tensor, labels: Tensor) -> Tensor:
-        by_grid = self.SCALE * unit(self.centre(grid_maxima(maps, self.cells))) @ unit(self.cosine.weight).T
-        by_means = self.linear(channel_means(maps))
-        return F.cross_entropy(by_grid, labels) + F.cross_entropy(by_means, labels, label_smoothing=0.1)

@@ -2,18 +2,23 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fslib.bench import migrate
+from fslib.devices import send
+from fslib.episodes import Episodes
 from fslib.errors import InputError, unknown
+from fslib.models.layers import mlp, unit
 
-LOG_SCALE = 2.3  # where a learned scale on cosines starts: about log(10)
-INPUTS = ("vectors", "maps", "images")
+EPISODES_A_STEP = {"vectors": 16, "maps": 4, "images": 1}  # of training, by what a head reads
+
+Inputs = Callable[[np.ndarray], Tensor]  # from (B, any) rows to their maps or images
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,16 @@ class Task:
         return means.reshape(*means.shape[:2], *values.shape[2:])
 
 
+def make_task(episodes: Episodes, vectors: Tensor, names: Tensor, inputs: Inputs | None = None) -> Task:
+    """Episodes as a head sees them, given all images' `vectors` (N, D) and all classes' `names` (classes, W)."""
+    support, query = (F.embedding(send(rows, vectors.device), vectors) for rows in (episodes.support, episodes.query))
+    labels, classes = send(episodes.support_labels, vectors.device), send(episodes.classes, vectors.device)
+    task = Task(support, labels, query, names.to(vectors.device)[classes])
+    if inputs is None:
+        return task
+    return replace(task, support=inputs(episodes.support.numpy()), query=inputs(episodes.query.numpy()), pooled=task)
+
+
 def changed(task: Task, change: Callable[[Task], dict[str, Any]]) -> Task:
     """A task with the fields that `change` gives for it, and its pooled task likewise."""
     return replace(task, **change(task), pooled=task.pooled and changed(task.pooled, change))
@@ -69,7 +84,7 @@ class Blueprint:
     layers: int = 3
     variant: str = "full"
     supplementary: str = "training"
-    options: dict[str, float] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
     map_shape: tuple[int, ...] | None = None
     backbone: nn.Module | None = None
 
@@ -81,8 +96,9 @@ class Head(nn.Module):
 
     - `INPUT`: what it reads, which is `"vectors"`, `"maps"` or `"images"`.
     - `MAP_SIZE`: for a head on maps, the side to which they are max-pooled. By default they stay as they are.
-    - `OPTIONS`: its own options, with their defaults. An instance has their values in `options`.
-    - `TRAINING`: the defaults of the training options, such as `TRAINING = fslib.Head.TRAINING | {"lr": 1e-3}`.
+    - `OPTIONS`: its own options, with their defaults of any JSON type. An instance has their values in `options`.
+    - `TRAINING`: the defaults of the trainer's options, such as `TRAINING = fslib.Head.TRAINING | {"lr": 1e-3}`. An
+      instance has their values in `training_options`.
     - `GRID`: for some options, the values that `search` tries.
     - `TRANSDUCTIVE`, `NAMES`: whether a query's answer depends on the other queries, and on the class names.
     - `TITLE`: its name in a manuscript.
@@ -90,54 +106,39 @@ class Head(nn.Module):
 
     INPUT = "vectors"
     MAP_SIZE: int | None = None
-    OPTIONS: dict[str, float] = {}
-    TRAINING: dict[str, float] = migrate.Options(
-        lr=3e-3, weight_decay=0.05, noise=0.7, swaps=0.0, unbalanced=0.5, variety=0.0
-    )
-    GRID: dict[str, Sequence[float]] = {}
+    OPTIONS: dict[str, Any] = {}
+    TRAINING = {"lr": 3e-3, "weight_decay": 0.05, "noise": 0.7, "swaps": 0.0, "unbalanced": 0.5, "variety": 0.0}
+    GRID: dict[str, Sequence[Any]] = {}
     TRANSDUCTIVE = False
     NAMES = False
     TITLE = ""
-    REVISION = 1  # goes up when a built-in head's behaviour changes, so that older results are not reused
-    SETTINGS: tuple[str, ...] = ()  # which of the blueprint's layers, variant and supplementary a built-in head reads
+    REVISION = 1  # goes up when a built-in head's behaviour changes, so that its rows are told apart
     _mixes_episodes = False  # whether an answer depends on the other episodes of a batch, as with batch statistics
     temperature: Tensor
 
-    def __init_subclass__(cls, **named: Any) -> None:
-        super().__init_subclass__(**named)
-        migrate.alias_attributes(cls)
-
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
-        self.options = self.resolve(blueprint.options)
+        options, self.map_shape = self.resolve(blueprint.options), blueprint.map_shape
+        self.options = {name: options.pop(name) for name in self.OPTIONS}
+        self.training_options = Head.TRAINING | self.TRAINING | options
         self.register_buffer("temperature", torch.tensor(1.0))  # fitted on validation; never changes a label
 
     @classmethod
-    def resolve(cls, options: dict[str, float]) -> dict[str, float]:
-        """All of the head's options: its defaults, with the given `options` in their place."""
-        training = migrate.current_options(cls.TRAINING, {})
-        training = {migrate.training_option(name, cls.OPTIONS): value for name, value in training.items()}
-        defaults = training | migrate.current_options(cls.OPTIONS, cls.OPTIONS)
-        options = migrate.current_options(options, cls.OPTIONS)
+    def resolve(cls, options: dict[str, Any]) -> dict[str, Any]:
+        """The trainer's options and the head's: their defaults, with the given `options` in their place."""
+        found = Head.TRAINING | cls.TRAINING | cls.OPTIONS
         for name, value in options.items():
-            if name not in defaults:
-                raise unknown(f"option of {cls.__name__}", name, defaults)
-            least, most = cls._limits(name)
-            if name in training and not least <= value <= most:
-                raise InputError(f"The option {name} must lie between {least} and {most}, not {value}.")
-        return migrate.Options(defaults | options)
+            if name not in found:
+                raise unknown(f"option of {cls.__name__}", name, found)
+            found[name] = _number(name, value) if type(found[name]) in (int, float) else value
+            most = 1 if name in ("swaps", "unbalanced") else math.inf
+            if name not in cls.OPTIONS and not 0 <= found[name] <= most:
+                raise InputError(f"The option {name} must lie between 0 and {most}, not {value}.")
+        return found
 
-    @classmethod
-    def _limits(cls, option: str) -> tuple[float, float]:
-        """The least and the most that make sense for an option."""
-        if option in ("swaps", "unbalanced"):
-            return 0, 1
-        return (-math.inf, math.inf) if option in cls.OPTIONS else (0, math.inf)
-
-    @classmethod
-    def _ignores(cls, variant: str, layers: int) -> set[str]:
-        """The settings and options that a built-in head has, but does not use in this form."""
-        return set()
+    @property
+    def is_trainable(self) -> bool:
+        return any(parameter.requires_grad for parameter in self.parameters())
 
     def forward(self, task: Task) -> Tensor:
         """Class scores (B, Q, n) for the queries of a `Task`. Divided by `temperature`, they are logits."""
@@ -152,7 +153,12 @@ class Head(nn.Module):
         return one_by_one(self, task) if self.TRANSDUCTIVE else self(task)
 
 
-migrate.alias_attributes(Head)
+def _number(name: str, value: Any) -> float:
+    """YAML reads 1e-3 as text."""
+    with suppress(TypeError, ValueError):
+        if math.isfinite(number := float(value)):
+            return value if type(value) is int else number
+    raise InputError(f"The option {name} must be a number, not {value!r}.")
 
 
 def infer(head: Head, task: Task, inductive: bool = False) -> Tensor:
@@ -205,34 +211,3 @@ def _single_queries(task: Task, columns: slice) -> Task:
     support, labels, names = (x.repeat_interleave(query.shape[1], 0) for x in (task.support, task.labels, task.names))
     pooled = task.pooled and _single_queries(task.pooled, columns)
     return Task(support, labels, query.flatten(0, 1)[:, None], names, pooled=pooled)
-
-
-def unit(x: Tensor) -> Tensor:
-    """Vectors of length 1. Zero stays zero."""
-    return F.normalize(x, dim=-1, eps=1e-6)
-
-
-def negative_squared_distance(points: Tensor, centres: Tensor) -> Tensor:
-    """Minus half the squared distance from each point to each centre, but for a term of the point alone."""
-    return points @ centres.mT - centres.square().sum(-1)[:, None] / 2
-
-
-def sinkhorn(belief: Tensor, rounds: int) -> Tensor:
-    """Rescale positive (B, Q, n) beliefs until every class has about the same share of the queries."""
-    for _ in range(rounds):
-        belief = belief / belief.sum(1, keepdim=True)
-        belief = belief / belief.sum(2, keepdim=True)
-    return belief
-
-
-def mlp(inputs: int, hidden: int, outputs: int, zero_init: bool = False) -> nn.Sequential:
-    """A ReLU network with one hidden layer. With `zero_init` it starts by answering zero."""
-    last = nn.Linear(hidden, outputs)
-    if zero_init:
-        nn.init.zeros_(last.weight)
-        nn.init.zeros_(last.bias)
-    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), last)
-
-
-def scalar(value: float) -> nn.Parameter:
-    return nn.Parameter(torch.tensor(float(value)))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fslib.models.head import LOG_SCALE, mlp, scalar, unit
+from fslib.models.layers import LOG_SCALE, mlp, scalar, unit
 
 HIDDEN = 64
 DAMPING = 0.25  # keeps the MLP a correction to the mixing

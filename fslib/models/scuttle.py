@@ -9,9 +9,44 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fslib.models.tapped import Tapped
+from fslib.errors import InputError
+from fslib.models.encoder import convolution, grid_maxima
 
 GCN_WIDTH = 128
+
+
+def cnn3(width: int, image_size: int, classes: int) -> nn.Sequential:
+    """The paper's CNN: three blocks of convolution, 2x2 max-pooling, batch norm and ReLU, then a linear layer."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in ((3, width), (width, 2 * width), (2 * width, 4 * width)):
+        layers += [convolution(inputs, outputs), nn.MaxPool2d(2), nn.BatchNorm2d(outputs), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(4 * width * (image_size // 8) ** 2, classes))
+
+
+class Tapped(nn.Module):
+    """Any CNN classifier, with its hidden layers laid open. Layer l is whatever enters the l-th ReLU."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._hidden: list[Tensor] = []
+        for module in network.modules():
+            if isinstance(module, nn.ReLU):
+                module.inplace = False
+                module.register_forward_pre_hook(lambda _, inputs: self._hidden.append(inputs[0]))
+
+    def forward(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The class scores H, and every hidden layer's feature maps z (eq. 5, 6)."""
+        self._hidden = []
+        return self.network(images).float(), self._hidden
+
+    @torch.no_grad()
+    def width_at(self, tap: int, image_size: int) -> int:
+        """The length of a layer's flattened feature maps."""
+        _, hidden = self.eval()(torch.zeros(1, 3, image_size, image_size))
+        if tap > len(hidden):
+            raise InputError(f"tap={tap}, but the CNN has {len(hidden)} hidden layers.")
+        return hidden[tap - 1].numel()
 
 
 @torch.no_grad()
@@ -39,7 +74,7 @@ def shift_operator(graph: Tensor, kind: str) -> Tensor:
 class GCN(nn.Module):
     """From a batch's features to class scores Z."""
 
-    def __init__(self, inputs: int, classes: int, layers: int, k: int, shift: str) -> None:
+    def __init__(self, inputs: int, classes: int, layers: int, k: int, shift: str = "normalised") -> None:
         super().__init__()
         self.k, self.shift = k, shift
         self.layers = nn.ModuleList(nn.Linear(*sides) for sides in pairwise([inputs, *[GCN_WIDTH] * layers]))
@@ -68,6 +103,11 @@ class Scuttle(nn.Module):
         with torch.autocast("cuda" if images.is_cuda else "cpu", enabled=False):
             relations = self.gcn(hidden[self.tap - 1].flatten(1).float())
         return relations + scores if self.fused else relations  # eq. 12
+
+
+def node_features(maps: Tensor) -> Tensor:
+    """`scuttle+`: each channel's maxima, in a 2x2 grid where the map has one and that gives at most 1,024."""
+    return grid_maxima(maps, 2 if maps.shape[2] > 1 and 4 * maps.shape[1] <= 1024 else 1).relu()
 
 
 def propagate(features: Tensor, beliefs: Tensor, k: int, share: float = 0.6, axes: int = 128) -> Tensor:

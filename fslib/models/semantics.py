@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fslib.models.head import Blueprint, Task, mlp, unit
+from fslib.models.head import Blueprint, Task
+from fslib.models.layers import mlp, unit
 
 HIDDEN = 128
 TAU = 10.0  # of eq. 15

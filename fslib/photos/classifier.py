@@ -227,7 +227,7 @@ class Classifier:
         """Open what `save` wrote. `model` says where its model is now, if that has moved."""
         saved = classifier_file.read(Path(path).expanduser())
         record = saved.record
-        network = models.load(model or record["model"], hardware.choose(device), record["two_views"])
+        network = models.load(model or record["model"], hardware.choose(device), record["two_views"], record["fit"])
         saved.check(network)
         return cls.__new__(cls)._start(network, record["inductive"], record["unknown"])._set(saved.examples)
 

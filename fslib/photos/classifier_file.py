@@ -20,7 +20,7 @@ FORMAT = 2
 
 @dataclass(frozen=True)
 class Saved:
-    """`record` has the classifier's `model`, `two_views`, `inductive` and `unknown`."""
+    """`record` has the classifier's `model`, `two_views`, `fit`, `inductive` and `unknown`."""
 
     path: Path
     examples: Examples
@@ -53,6 +53,7 @@ def write(path: Path, examples: Examples, model: PhotoModel, options: dict[str, 
         **{"classes": examples.stated, "names": examples.names, "descriptions": examples.descriptions},
         "examples": table | {"is_grey": [examples.has_grey_arrays]},
         "two_views": model.two_views,
+        "fit": model.fit,
     }
     weights.write_with_record({"vectors": pictures.vectors}, path, CLASSIFIER, record | options)
 

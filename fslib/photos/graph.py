@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fslib.models.head import unit
+from fslib.models.layers import unit
 
 NEIGHBOURS, SPREAD, HOPS = 4, 0.7, 10  # of the smoothing
 ROUNDS, SHARPNESS, VOTE = 4, 30, 0.35  # of the soft k-means. A photo's vote counts this much of an example

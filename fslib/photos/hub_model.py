@@ -18,7 +18,8 @@ from fslib.bench.datasets import images
 from fslib.bench.datasets.images import Picture
 from fslib.bench.hub import EXTERNAL
 from fslib.bench.pretrained import Pretrained
-from fslib.models.head import unit
+from fslib.devices import autocast, send
+from fslib.models.layers import unit
 from fslib.photos import graph, naming
 
 REVISION = 1  # goes up when a photo's vector changes, so that cached ones are not reused
@@ -32,6 +33,7 @@ class HubModel:
 
     WIDEST = 1.6  # beyond this ratio of its sides, a photo's centre is too small a part of it
     ZOOM = 1 / 0.875
+    fit = ""  # its processor's
 
     def __init__(self, name: str, device: torch.device, two_views: bool | None = None) -> None:
         folder = Path(name).expanduser()
@@ -79,9 +81,8 @@ class HubModel:
         """Each photo's unit vector: the mean over its views."""
         if len({each.shape for each in views}) > 1:  # the processor keeps each photo's proportions
             return torch.cat([self.encode([each]) for each in views])
-        hardware.keep_pages()
-        pixels = hardware.send(np.concatenate(views), self.device)
-        with hardware.autocast(self.device, "auto"):
+        pixels = send(np.concatenate(views), self.device)
+        with hardware.fast("auto"), autocast(self.device, "auto"):
             vectors = torch.cat([self._pooled(batch) for batch in pixels.split(16)])
         return unit(unit(self._projection(vectors.cpu())).unflatten(0, (len(views), -1)).sum(1))
 

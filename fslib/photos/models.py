@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 
 from fslib.bench import features, hub, store, weights
-from fslib.bench.datasets import images, words
+from fslib.bench.datasets import words
 from fslib.bench.datasets.images import Picture
 from fslib.bench.model import SHIPPED, load_model
 from fslib.bench.pretrained import Pretrained, sample
 from fslib.errors import InputError
-from fslib.models.head import Task, infer, unit
+from fslib.models.head import Task, infer
+from fslib.models.layers import unit
 from fslib.photos import graph
 from fslib.photos.hub_model import REVISION, HubModel
 
@@ -31,13 +32,14 @@ class TrainedModel:
     PHOTOS_A_CLASS, MOST_PHOTOS = 15, 1000  # in one graph
     reads_names, two_views = False, False  # its head may use names, but no class can do without examples
 
-    def __init__(self, name: str, device: torch.device) -> None:
+    def __init__(self, name: str, device: torch.device, fit: str | None = None) -> None:
         self.model, self.device, self.is_shipped = load_model(name, str(device)), device, name in SHIPPED
         self.source = name if self.is_shipped else str(self.model.folder.resolve())
         s, encoder, metadata = self.model.settings, self.model.encoder, self.model.metadata
         self.input_shape = features.input_shape(s, encoder, type(self.model.head))
         key = [REVISION, metadata["source_size"], s.image_size, s.views, weights.digest(encoder.state_dict())]
-        self.digest = store.digest([*key, *(self.input_shape or ())])
+        self.fit = metadata["fit"] = fit or metadata.get("fit", "crop")
+        self.digest = store.digest([*key, *self.input_shape, *([] if self.fit == "squeeze" else [self.fit])])
         self.probe: list[float] = []
         if isinstance(encoder.backbone, Pretrained):  # the names of a hub's weights change with transformers
             self.probe = sample(self.model.embed([np.arange(256, dtype=np.uint8).reshape(16, 16)])[0].cpu())
@@ -46,14 +48,13 @@ class TrainedModel:
         self.description = f"{name}: {Path(s.method).name} on {Path(s.backbone).name}, trained on {learned}"
 
     def views(self, picture: Picture) -> np.ndarray:
-        """(size, size, 3): the whole photo squeezed square."""
-        return images.squeeze(picture, self.model.metadata["source_size"])
+        return self.model._square(picture)
 
     def encode(self, views: Sequence[np.ndarray]) -> Tensor:
         """Each photo's unit vector, followed by its maps or pixels where the head reads those."""
         model, rows = self.model, np.arange(len(views))
         found = features.encode(model.settings, model.encoder, type(model.head), np.stack(views), rows, torch.empty(0))
-        inputs = [] if found.inputs is None else [found.read(found.inputs, rows).flatten(1)]
+        inputs = [] if found.inputs is None else [found.inputs(rows).flatten(1)]
         return torch.cat([found.vectors, *inputs], 1).cpu()
 
     def vectors(self, encoded: Tensor) -> Tensor:
@@ -101,11 +102,11 @@ class TrainedModel:
 PhotoModel = HubModel | TrainedModel
 
 
-def load(model: str | Path, device: torch.device, two_views: bool | None = None) -> PhotoModel:
+def load(model: str | Path, device: torch.device, two_views: bool | None = None, fit: str | None = None) -> PhotoModel:
     name = str(model)
     if os.path.isfile(name) and weights.is_of_kind(Path(name), CLASSIFIER):
         raise InputError(f"{name} is a saved classifier, not a model. Give it as --support, or to Classifier.load.")
     is_mistyped_run = Path(name).parent.name and Path(name).parent.is_dir() and not Path(name).exists()
     if hub.is_hub_id(name) and not is_mistyped_run:
         return HubModel(name, device, two_views)
-    return TrainedModel(name, device)
+    return TrainedModel(name, device, fit)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fslib.models.head import unit
+from fslib.models.layers import unit
 from fslib.photos import graph
 
 BIAS, NEIGHBOURS_SHARE = 0.8, 0.15  # how much of a name's mean logit is taken off, and the say of a photo's neighbours

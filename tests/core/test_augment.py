@@ -1,6 +1,6 @@
 import torch
 
-from fslib.augment import DRAWS, SHIFT_DRAWS, augment, resize, shift, turn
+from fslib.augment import DRAWS, SHIFT_DRAWS, augment, resize, rotate, shift
 
 IMAGES = torch.randint(0, 256, (2, 8, 8, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 
@@ -21,7 +21,7 @@ def test_the_smallest_crop_can_sit_in_a_corner():
 
 def test_each_image_gets_its_own_quarter_turns():
     image = torch.tensor([[1, 2], [3, 4]], dtype=torch.uint8)[..., None]
-    turned = turn(torch.stack([image + 10 * number for number in range(4)]), torch.tensor([2, 0, 3, 1]))
+    turned = rotate(torch.stack([image + 10 * number for number in range(4)]), torch.tensor([2, 0, 3, 1]))
     assert turned.flatten(1).tolist() == [[4, 3, 2, 1], [11, 12, 13, 14], [23, 21, 24, 22], [32, 34, 31, 33]]
 
 

@@ -1,127 +1,145 @@
-"""Crashes, full disks, and several processes."""
-
-import errno
-import subprocess
-import sys
-import time
-from pathlib import Path
+"""The core's training and evaluation, with no store."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from safetensors.torch import load_file
+import torch.nn.functional as F
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-import fslib
-from fslib.bench import cli, store, training
-from fslib.bench.training import Objective
+from fslib import Blueprint, Head, InputError, Sampler
+from fslib.augment import resize
+from fslib.evaluation import accuracies, calibrate, extract, fit_whitening, interval
+from fslib.models import Conv4, Hybrid, Prototype
+from fslib.training import fit, loop, pretrain, train_end_to_end, train_head
+from fslib.training.semi_supervised import surest
 
-EAGER = (
-    "import sys, fslib.cli, fslib.core.training; fslib.core.training.CHECKPOINT_SECONDS = 0; sys.exit(fslib.cli.main())"
-)
-
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-TORCHRUN += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "fslib"]
-
-
-def weights(home):
-    files = sorted([*home.glob("networks/*/*.safetensors"), *home.glob("heads/*/*.safetensors")])
-    assert files
-    return {f"{path.parts[-3]}/{path.name}": load_file(path) for path in files}
+RANDOM, LABELS = np.random.default_rng(0), np.arange(6).repeat(6)
+IMAGES = RANDOM.integers(0, 256, (36, 16, 16, 3), np.uint8)
+VECTORS = F.normalize(torch.eye(6)[LABELS] + 0.4 * torch.from_numpy(RANDOM.normal(size=(36, 6))).float())
+NAMES, SAMPLER = torch.eye(6), Sampler(LABELS).shaped(3, 1, 2, episodes=50)
 
 
-def fresh(monkeypatch, home, flags):
-    monkeypatch.setenv("FSLIB_HOME", str(home))
-    assert cli.main(["train", *flags]) == 0
-    return weights(home)
-
-
-def test_two_fresh_runs_agree_exactly(tmp_path, monkeypatch, flags):
-    first, second, other = (fresh(monkeypatch, tmp_path / name, flags(seed=len(name))) for name in ("a", "b", "cc"))
-    torch.testing.assert_close(first, second, atol=0, rtol=0)
-    assert not torch.equal(*(run["heads/head.safetensors"]["g.0.weight"] for run in (first, other)))
-
-
-@pytest.mark.parametrize(
-    "changes", [{"epochs": 60}, {"recipe": "paper", "train_episodes": 160, "decay_episodes": 100, "width": 64}]
-)
-def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch, home, flags, changes):
-    process = subprocess.Popen([sys.executable, "-c", EAGER, "train", *flags(**changes)])
-    while process.poll() is None and not list(home.glob("networks/*/checkpoint.pt")):
-        time.sleep(0.005)
-    time.sleep(np.random.default_rng(0).uniform(0, 0.2))
-    process.kill()
-    assert process.wait() != 0
-    (checkpoint,) = home.glob("networks/*.partial/checkpoint.pt")
-    saved = torch.load(checkpoint)
-
-    steps, review = [], training._add_point
-    monkeypatch.setattr(
-        training, "_add_point", lambda plan, state, loss: steps.append(state.step) or review(plan, state, loss)
-    )
-    resumed = fresh(monkeypatch, home, flags(**changes))
-    assert steps[0] > saved["step"] and not list(home.rglob("checkpoint*"))
-    torch.testing.assert_close(resumed, fresh(monkeypatch, tmp_path / "whole", flags(**changes)), atol=0, rtol=0)
-
-
-@pytest.mark.parametrize("full_at", [3, 7, 9, 13])  # a checkpoint, the weights, the features, a head's checkpoint
-def test_a_full_disk_loses_nothing(tmp_path, monkeypatch, home, flags, capsys, full_at):
-    write, calls = Path.write_bytes, iter(range(1, 999))
-
-    def until_full(path, content):
-        if next(calls) == full_at:
-            write(path, content[:10])
-            raise OSError(errno.ENOSPC, "No space left on device")
-        return write(path, content)
-
-    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(Path, "write_bytes", until_full)
-    assert cli.main(["train", *flags()]) == 1
-    assert "No space left" in capsys.readouterr().err and not list(home.rglob("*.tmp"))
-    torch.testing.assert_close(
-        fresh(monkeypatch, home, flags()), fresh(monkeypatch, tmp_path / "whole", flags()), atol=0, rtol=0
-    )
-
-
-def test_two_runs_at_once_share_one_store(tmp_path, monkeypatch, home, flags):
-    processes = [subprocess.Popen([sys.executable, "-m", "fslib", "train", *flags(epochs=30)]) for _ in range(2)]
-    assert [process.wait() for process in processes] == [0, 0]
-    assert not list(home.rglob("*.partial"))
-    torch.testing.assert_close(weights(home), fresh(monkeypatch, tmp_path / "alone", flags(epochs=30)), atol=0, rtol=0)
-
-
-@pytest.mark.parametrize("changes", [{"epochs": 1}, {"recipe": "paper", "episode_batch": 2}])
-def test_two_processes_equal_one_on_the_same_total_batch(tmp_path, monkeypatch, home, flags, changes):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
-    subprocess.run([*TORCHRUN, "train", *flags(**changes)], check=True)
-    together = fresh(monkeypatch, home, flags(**changes))  # reads what torchrun left, and adds the head
-    (record,) = home.glob("networks/*/stage.json")
-    assert store.read_record(record)["processes"] == 2
-    alone = fresh(monkeypatch, tmp_path / "alone", flags(**changes))
-    name = "networks/encoder.safetensors"
-    torch.testing.assert_close(together[name], alone[name], atol=2e-4, rtol=1e-3)
-
-
-def test_torchrun_prepares_a_new_folder_and_writes_its_model(tmp_path, monkeypatch, flags, write_classes):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
-    changes = flags(dataset=write_classes(tmp_path / "new"), epochs=1)
-    subprocess.run([*TORCHRUN, "train", *changes, "--out", tmp_path / "model.safetensors"], check=True)
-    assert fslib.load_model(tmp_path / "model.safetensors").metadata["learned_from"]["sets"] == ["new"]
+def networks():
+    torch.manual_seed(0)
+    encoder = Conv4(4)
+    return encoder, Hybrid(Blueprint(NAMES, torch.zeros(6, encoder.out_features), layers=1))
 
 
 def test_early_stopping_ends_on_the_best_weights():
     line, scores = nn.Linear(1, 1, bias=False), iter([1.0, 3, 2, 3, 9])
     nn.init.zeros_(line.weight)
-    model, optimiser = (
-        Objective(lambda step, random: -line.weight.sum(), line=line),
-        torch.optim.SGD(line.parameters(), 1),
-    )
-    plan = training.Plan("line", model, [optimiser], 99, lambda step: 0.5**step, 0, lambda: next(scores), 1, patience=2)
-    assert len(training.fit(plan)["history"]) == 4 and line.weight.item() == 1.5
+    options = {"schedule": lambda step: 0.5**step, "validate": lambda: next(scores), "every": 1, "patience": 2}
+    run = fit(lambda *_: -line.weight.sum(), {"line": line}, [torch.optim.SGD(line.parameters(), 1)], 99, **options)
+    assert len(run.history) == 4 and line.weight.item() == 1.5
 
 
-def test_the_paper_recipe_cuts_its_learning_rate_tenfold(tiny, fits):
-    fslib.train(tiny.but(recipe="paper", decay_episodes=15_000, episode_batch=2))
-    (plan,) = fits.plans
-    rates = [plan.optimisers[0].defaults["lr"] * plan.schedule(step) for step in (0, 7499, 7500, 22_500)]
-    assert rates == pytest.approx([1e-3, 1e-3, 1e-4, 1e-6])
+def test_the_paper_recipe_cuts_its_learning_rate_tenfold():
+    rates = []
+    with register_optimizer_step_pre_hook(lambda optimiser, *_: rates.append(optimiser.param_groups[0]["lr"])):
+        train_end_to_end(*networks(), IMAGES, NAMES, SAMPLER, 5, decay_episodes=4, episode_batch=2)
+    assert rates == pytest.approx([1e-3, 1e-3, 1e-4, 1e-4, 1e-5])
+
+
+def test_an_interrupted_training_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    def trained(**options):
+        encoder, head = networks()
+        validate = lambda: accuracies(head, extract(encoder, IMAGES), NAMES, SAMPLER).mean()  # noqa: E731
+        train_end_to_end(encoder, head, IMAGES, NAMES, SAMPLER, 8, every=2, validate=validate, **options)
+        return encoder.state_dict(), head.state_dict()
+
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    with pytest.raises(ZeroDivisionError):
+        trained(checkpoint=tmp_path / "run.pt", on_progress=lambda point: 1 / (6 - point["step"]))
+    resumed = trained(checkpoint=str(tmp_path / "run.pt"), on_progress=(points := []).append)
+    assert [point["step"] for point in points] == [6, 8]
+    torch.testing.assert_close(resumed, trained(), atol=0, rtol=0)
+
+
+def test_a_rotated_image_is_pretrained_as_another_class():
+    shown, targets = [], []
+
+    class Recording(nn.Module):
+        def forward(self, features, labels):
+            targets.extend(labels.tolist())
+            return features.mean()
+
+    def augment(images, draws, size):
+        shown.extend(image.numpy().tobytes() for image in images)
+        return resize(images, size)
+
+    pretrain(Conv4(4), IMAGES, LABELS, 1, rotations=True, augment=augment, loss=lambda *_: Recording())
+    truth = {np.rot90(image, k).tobytes(): y + 6 * k for image, y in zip(IMAGES, LABELS, strict=True) for k in range(4)}
+    assert targets == [truth[each] for each in shown] and {each // 6 for each in targets} == {0, 1, 2, 3}
+
+
+def test_tensors_and_oblong_images_serve_as_arrays_do():
+    found = []
+    for images, labels in [(IMAGES[:, :, :12], LABELS), (torch.tensor(IMAGES[:, :, :12]), torch.tensor(LABELS).int())]:
+        torch.manual_seed(0)
+        pretrain(encoder := Conv4(4, whitened=True), images, labels, 1)
+        fit_whitening(encoder, images, labels)
+        found.append(extract(encoder, images))
+    assert found[0].equal(found[1]) and found[0].norm(dim=1).tolist() == pytest.approx([1] * 36)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: extract(Conv4(4), IMAGES / 255), "uint8 of shape .* not float64"),
+        (lambda: extract(Conv4(4), IMAGES.transpose(0, 3, 1, 2)), r"\(36, 3, 16, 16\)"),
+        (lambda: pretrain(Conv4(4), IMAGES[:30], LABELS, 1), "30 images, but 36 labels"),
+        (lambda: train_end_to_end(*networks(), IMAGES[:30], NAMES, SAMPLER, 1), "30 images, but 36 labels"),
+        (lambda: fit_whitening(Conv4(4), IMAGES, LABELS), "whitened=True"),
+        (lambda: train_end_to_end(*networks(), IMAGES, NAMES, SAMPLER.shaped(3, (1, 3), 2), 1), "one n_shot"),
+    ],
+)
+def test_a_mistake_is_named(call, message):
+    with pytest.raises(InputError, match=message):
+        call()
+
+
+class Scaled(Head):
+    OPTIONS = {"distance": "cosine", "rounds": 2}
+
+    def __init__(self, blueprint):
+        super().__init__(blueprint)
+        self.scale = nn.Parameter(torch.tensor(1.0))
+
+    def forward(self, task):
+        return self.scale * task.query @ task.class_means(task.support).mT
+
+
+def test_the_learning_rate_acts_on_a_head_of_single_numbers():
+    moved = []
+    for lr in (0, 3e-4, 3e-3):
+        train_head(head := Scaled(Blueprint(NAMES, NAMES, options={"lr": lr})), VECTORS, NAMES, SAMPLER, 1)
+        moved.append(head.scale.item() - 1)
+    assert moved == pytest.approx([0, 0.003, 0.03], abs=1e-5)
+
+
+def test_a_head_s_options_keep_their_types_and_lie_apart_from_the_trainer_s():
+    head = Scaled(Blueprint(NAMES, NAMES, options={"distance": ["a", None], "rounds": 3, "lr": "1e-4"}))
+    assert head.options == {"distance": ["a", None], "rounds": 3} and type(head.options["rounds"]) is int
+    assert head.training_options == Head.TRAINING | {"lr": 1e-4}
+    for options, message in [({"rounds": "many"}, "must be a number"), ({"swaps": 2}, "between 0 and 1")]:
+        with pytest.raises(InputError, match=message):
+            Scaled.resolve(options)
+
+
+def test_accuracies_are_those_of_a_plain_loop_and_calibration_changes_none():
+    head, expected = Prototype(Blueprint(NAMES, NAMES)), []
+    for rows in SAMPLER:
+        nearest = (VECTORS[rows[3:]] @ VECTORS[rows[:3]].T).argmax(1)
+        expected.append(100 * np.mean(LABELS[rows[:3]][nearest] == LABELS[rows[3:]]))
+    calibrate(head, VECTORS, NAMES, SAMPLER)
+    assert accuracies(head, VECTORS, NAMES, SAMPLER) == pytest.approx(expected) and head.temperature != 1
+    assert interval(np.array([40.0, 60])) == pytest.approx(19.6)
+
+
+def test_the_surest_guesses_of_each_class_are_trained_on():
+    belief = torch.tensor([0.9, 0.8, 0.8, 0.6, 0.1, 0.2, 0.2, 0.4])
+    labels, is_sure = surest(torch.stack([belief, 1 - belief], 1), 0.5)
+    ranks = pd.Series(np.maximum(belief, 1 - belief).round(decimals=3)).groupby(labels).rank(pct=True)
+    assert labels.tolist() == [0] * 4 + [1] * 4 and is_sure.tolist() == (ranks > 0.5).tolist()

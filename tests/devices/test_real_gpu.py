@@ -1,14 +1,12 @@
 """CUDA against the CPU."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 
 import fslib
 from fslib import augment
-from fslib.bench.evaluation import class_scores
-from fslib.models.heads import HEADS
+from fslib.evaluation import class_scores
+from fslib.models import HEADS
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 
@@ -23,9 +21,11 @@ def test_augmentation_agrees():
 def test_a_trained_head_answers_alike(tiny, method):
     model = fslib.train(tiny.but(method=method))
     episodes = model.data.samplers["test"].draw(0, range(8), 5, 1, 3)
-    expected = class_scores(model.head, model.features, episodes)
-    features = replace(model.features, vectors=model.features.vectors.cuda(), names=model.features.names.cuda())
-    torch.testing.assert_close(class_scores(model.head.cuda(), features, episodes), expected, atol=0.02, rtol=0.01)
+    view, read = model.features, model.features.inputs
+    expected = class_scores(model.head, view.vectors, view.names, episodes, inputs=read)
+    inputs = read and (lambda rows: read(rows).cuda())
+    found = class_scores(model.head.cuda(), view.vectors.cuda(), view.names, episodes, inputs=inputs)
+    torch.testing.assert_close(found, expected, atol=0.02, rtol=0.01)
 
 
 @pytest.mark.parametrize("precision", ["float32", "auto"])

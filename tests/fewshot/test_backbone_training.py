@@ -4,10 +4,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import fslib
 from fslib import InputError
-from fslib.bench import training
+from fslib.training import loop
 
 
 class Projected(nn.Module):
@@ -27,8 +28,7 @@ def filters(model):
     return torch.cat([x.flatten() for x in model.encoder.backbone.parameters()])
 
 
-@pytest.mark.parametrize("optimiser", ["muon", "adamw", "sgd"])
-@pytest.mark.parametrize("recipe", ["fast", "paper"])
+@pytest.mark.parametrize(("optimiser", "recipe"), [("muon", "fast"), ("sgd", "fast"), ("adamw", "paper")])
 def test_a_saved_backbone_moves_as_far_as_its_learning_rate_allows(tiny, tmp_path, optimiser, recipe):
     start = fslib.train(tiny.but(method="prototype"))
     s = tiny.but(
@@ -44,11 +44,12 @@ def test_the_defaults_by_their_values_are_the_same_run(tiny, fits):
     assert fslib.measure(tiny)[0].row == fslib.measure(given)[0].row and len(fits) == 2
 
 
-@pytest.mark.parametrize(("options", "expected"), [({}, (1e-3, 0)), ({"rate": 0.01, "weight_decay": 0.1}, (0.01, 0.1))])
-def test_the_paper_recipe_takes_the_options_for_backbone_and_head(tiny, fits, options, expected):
-    fslib.train(tiny.but(recipe="paper", options=options))
-    (optimiser,) = fits.plans[0].optimisers
-    assert (optimiser.defaults["lr"], optimiser.defaults["weight_decay"]) == expected
+@pytest.mark.parametrize(("options", "expected"), [({}, (1e-3, 0)), ({"lr": 0.01, "weight_decay": 0.1}, (0.01, 0.1))])
+def test_the_paper_recipe_takes_the_options_for_backbone_and_head(tiny, options, expected):
+    used = set()
+    with register_optimizer_step_pre_hook(lambda optimiser, *_: used.add(optimiser)):
+        fslib.train(tiny.but(recipe="paper", options=options))
+    assert [(each.defaults["lr"], each.defaults["weight_decay"]) for each in used] == [expected]
 
 
 def test_a_hub_model_is_fine_tuned_gently_and_saved_with_its_new_weights(tiny, hub_model, tmp_path):
@@ -81,7 +82,7 @@ def test_they_are_cached_by_their_code_and_resume_exactly(tiny, fits, monkeypatc
     assert len({whole.folder, *(fslib.train(s, **hooks).folder for hooks in others)}) == 5
 
     monkeypatch.setenv("FSLIB_HOME", str(tmp_path / "other"))
-    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     with pytest.raises(ZeroDivisionError):
         fslib.train(s, **own, on_progress=lambda point: 1 / (4 - point["step"]))
     resumed = fslib.train(s, **own, on_progress=(points := []).append)

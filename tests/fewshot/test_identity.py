@@ -5,8 +5,8 @@ import json
 import numpy as np
 
 import fslib
-from fslib.bench.resolve import resolve
-from fslib.models.heads import HEADS
+from fslib.bench.experiment import resolve
+from fslib.models import HEADS
 
 
 def test_the_images_the_words_and_the_revisions_are_part_of_it(tiny, tmp_path, write_classes, monkeypatch):
@@ -37,7 +37,7 @@ def test_retrain_redoes_each_stage_once_a_call(tiny, fits):
     for _ in range(2):
         fits.clear()
         fslib.measure(tiny.but(retrain=True, seeds=2))
-        assert fits == ["pretraining conv4", "training hybrid", "training hybrid"]
+        assert fits == ["pretrain", "Hybrid", "Hybrid"]
 
 
 def test_retrain_redoes_each_stage_once_a_pass_of_a_notebook(tiny, fits):
@@ -46,7 +46,7 @@ def test_retrain_redoes_each_stage_once_a_pass_of_a_notebook(tiny, fits):
         fits.clear()
         s = fslib.notebook_settings(tiny.model_dump() | {"retrain": True})
         fslib.train(s), fslib.measure(s), fslib.measure(s.but(layers=1))
-        assert fits == ["pretraining conv4", "training hybrid", "training hybrid"]
+        assert fits == ["pretrain", "Hybrid", "Hybrid"]
 
 
 def test_a_processors_rounding_of_word_vectors_changes_no_identity(tiny, fits, monkeypatch):
@@ -58,5 +58,5 @@ def test_a_processors_rounding_of_word_vectors_changes_no_identity(tiny, fits, m
 def test_a_backbone_s_own_whitening_renews_its_features_and_keeps_its_network(tiny, fits, monkeypatch):
     s = tiny.but(backbone="resnet12+", method="prototype")
     own = fslib.train(s).features.vectors
-    monkeypatch.delattr(fslib.models.ResNet12Plus, "_whitening")
+    monkeypatch.delattr(fslib.models.ResNet12Plus, "whitening")
     assert (fslib.train(s).features.vectors - own).abs().max() > 0.01 and len(fits) == 1

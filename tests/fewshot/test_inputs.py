@@ -90,7 +90,7 @@ def test_maps_and_images_are_of_the_episodes_that_vectors_meet(tiny, fits, head)
     theirs = fslib.measure(tiny.but(method="prototype"), PROTOCOLS)
     for found, expected in zip(fslib.measure(tiny, PROTOCOLS, head), theirs, strict=True):
         assert np.array_equal(found.scores, expected.scores)
-    assert fits == ["pretraining conv4"]
+    assert fits == ["pretrain"]
 
 
 def test_maps_are_the_backbones_own_and_are_computed_once(tiny, home):

@@ -29,6 +29,16 @@ def test_a_loaded_model_needs_no_store_and_gives_the_same_vectors_and_row(tiny, 
         fslib.evaluate(model)
 
 
+def test_oblong_pictures_are_read_as_they_were_in_training(tiny, tmp_path, write_classes):
+    files = sorted(write_classes(tmp_path / "wide").glob("*/*"))
+    for file in files:
+        Image.open(file).resize((24, 16)).save(file)
+    model = fslib.train(tiny.but(dataset=fslib.prepare(tmp_path / "wide", size=16).folder))
+    expected, path = model.features.vectors[:9], model.save(tmp_path / "model.safetensors")
+    for vectors in (model.embed(files[:9]), torch.from_numpy(fslib.Classifier(path).embed(files[:9]))):
+        torch.testing.assert_close(vectors, expected, atol=2e-3, rtol=0)
+
+
 def test_embed_takes_images_as_people_have_them(tiny, tmp_path):
     model = fslib.train(tiny)
     images = np.array(model.data.images[:2])

@@ -1,8 +1,6 @@
 """A researcher's own head, through the public names alone."""
 
-import importlib
 import linecache
-import subprocess
 import sys
 import uuid
 
@@ -57,7 +55,7 @@ def main_is_the_users(monkeypatch):
 def test_it_gets_the_episodes_the_cache_the_seeds_and_the_table(tiny, fits):
     scores = fslib.measure(tiny.but(seeds=2), ["balanced"], head=from_a_cell(CODE))
     assert fslib.evaluate(fslib.train(tiny, from_a_cell(CODE))).row == scores[0].row
-    assert fits == ["pretraining conv4", "training Mine", "training Mine"]
+    assert fits == ["pretrain", "Mine", "Mine"]
     results = fslib.Results(tiny.out)
     ours, plain = (
         results.add("comparison", scores),
@@ -66,24 +64,6 @@ def test_it_gets_the_episodes_the_cache_the_seeds_and_the_table(tiny, fits):
     assert results.difference((1, ours), (-1, plain)).seeds == (0, 0)
     fslib.report.draw(results, "comparison", "animals", tiny.out)
     assert "| Mine |  | 2 |" in (results.folder / "comparison-animals.md").read_text()
-
-
-@pytest.mark.parametrize(
-    "edit", [("SCALE = 1.0", "SCALE = -1.0"), ("* cosines", "* -cosines"), ('"sign": 1.0', '"sign": -1.0')]
-)
-@pytest.mark.parametrize("place", ["cell", "file"])
-def test_editing_its_code_changes_its_identity(tiny, file, edit, place):
-    rows = []
-    for code in (CODE, CODE.replace(*edit)):
-        file.write_text(code)
-        scores = (
-            fslib.measure(tiny, head=from_a_cell(code))
-            if place == "cell"
-            else fslib.measure(tiny.but(method=f"{file}:Mine"))
-        )
-        rows.append(scores[0].row)
-        fslib.Results(tiny.out).add("comparison", scores)
-    assert rows[0]["accuracy"] > 60 and rows[1]["accuracy"] < 20 and len(fslib.Results(tiny.out).table) == 2
 
 
 def test_it_is_searched_and_told_of_an_edge(tiny, capsys):
@@ -116,16 +96,37 @@ def test_a_forgotten_flag_does_not_let_it_see_the_other_queries(tiny):
     assert alone.row["accuracy"] == pytest.approx(20)
 
 
-def test_a_saved_model_needs_its_file_unchanged(tiny, file, tmp_path, flags):
-    path = tmp_path / "mine.safetensors"
-    assert cli.main(["train", *flags(method=f"{file}:Mine"), "--out", str(path)]) == 0
-    images = fslib.load(tiny.dataset).images
-    assert fslib.Classifier(path).fit(images[[0, 8]], ["ant", "bear"]).predict(images[[1, 9]]) == ["ant", "bear"]
-    file.write_text(CODE + "SCALE = 2")
-    with pytest.raises(InputError, match="my heads.py has changed since"):
-        fslib.Classifier(path)
+def test_a_saved_model_finds_its_file_and_opens_while_its_weights_fit(tiny, file, tmp_path, flags, monkeypatch):
+    assert cli.main(["train", *flags(method=f"{file}:Mine"), "--out", str(tmp_path / "mine.safetensors")]) == 0
+    images, moved, code = fslib.load(tiny.dataset).images, tmp_path / "moved", tmp_path / "code"
+    moved.mkdir(), code.mkdir()
+    path, file = ((tmp_path / name).rename(moved / name) for name in ("mine.safetensors", file.name))
+
+    def answers():
+        return fslib.Classifier(path).fit(images[[0, 8]], ["ant", "bear"]).predict(images[[1, 9]])
+
+    file.write_text(f"{CODE}# a note\n")
+    assert answers() == ["ant", "bear"]
+    file = file.rename(code / file.name)
+    with pytest.raises(InputError, match="needs the code in my heads.py. Put that file beside it"):
+        answers()
+    monkeypatch.syspath_prepend(code)
+    assert answers() == ["ant", "bear"]
+    file.write_text(CODE.replace("zeros(1)", "zeros(5)"))
+    with pytest.raises(InputError, match="no longer fit its code.*unused"):
+        answers()
     with pytest.raises(InputError, match="code in a file"):
         fslib.train(tiny, from_a_cell(CODE)).save(path)
+
+
+def test_options_of_any_json_type_are_searched_recorded_and_saved(tiny, file, tmp_path):
+    code = CODE.replace('{"sign": 1.0}', '{"distance": "cosine", "taps": [1]}').replace('"sign": [-1, 1]', "")
+    file.write_text(code.replace('self.options["sign"]', '(1 if self.options["distance"] == "cosine" else -1)'))
+    best, _ = fslib.search(tiny.but(method=f"{file}:Mine"), {"distance": ["other", "cosine"], "taps": [[1, 2], []]})
+    assert best.options == {"distance": "cosine", "taps": [1, 2]}
+    rows = fslib.Results(tiny.out).add("comparison", fslib.measure(best))
+    assert '"distance": "cosine"' in rows["settings"].iloc[0] and rows["accuracy"].iloc[0] > 60
+    assert fslib.load_model(fslib.train(best).save(tmp_path / "mine.safetensors")).head.options == best.options
 
 
 @pytest.mark.parametrize(
@@ -139,6 +140,9 @@ def test_a_saved_model_needs_its_file_unchanged(tiny, file, tmp_path, flags):
         ((".mT", ""), "failed on a trial episode: RuntimeError.*line 18"),
         (("+ self.unused", ""), "loss must give one number that depends"),
         (("def forward", "def foward"), "needs a method forward"),
+        (("    GRID", "    JOINT = True\n    GRID"), "JOINT, which is now called TRANSDUCTIVE"),
+        (("    GRID", "    def alone(self, task): ...\n    GRID"), "alone, which is now called forward_inductive"),
+        (("    GRID", "    TRAINING = {'rate': 0.1}\n    GRID"), "option rate. Call it lr"),
         (("super().__init__(blueprint)", "pass"), r"Mine\(blueprint\) failed"),
     ],
 )
@@ -157,61 +161,6 @@ def test_a_sampler_serves_a_data_loader():
     for rows, classes in batches:
         assert len(set(rows.tolist())) == 18 and np.unique(classes[:6], return_counts=True)[1].tolist() == [2] * 3
         assert set(classes[6:].tolist()) == set(classes[:6].tolist())
-
-
-WITH_UTILS = """
-import fslib
-import utils
-
-
-class Mine(fslib.Head):
-    def forward(self, task):
-        from helpers.scale import SCALE
-
-        return utils.sign() * SCALE * task.query @ task.class_means(task.support).mT
-"""
-
-
-def test_each_head_gets_the_modules_beside_it_as_they_are_now(tiny, tmp_path):
-    def accuracy(folder, sign=1, scale=1):
-        (tmp_path / folder / "helpers").mkdir(parents=True, exist_ok=True)
-        files = {
-            "head.py": WITH_UTILS,
-            "utils.py": f"def sign(): return {sign:+}",
-            "helpers/scale.py": f"SCALE = {scale:+}",
-        }
-        for name, text in files.items():
-            (tmp_path / folder / name).write_text(text)
-        return fslib.measure(tiny.but(method=f"{tmp_path / folder}/head.py:Mine"))[0].row["accuracy"]
-
-    assert accuracy("a") > 60 and accuracy("b", sign=-1) < 20 and accuracy("a", sign=-1) < 20
-    assert accuracy("a", scale=-1) < 20 and accuracy("b") > 60 and "utils" not in sys.modules
-
-    path = fslib.train(tiny.but(method=f"{tmp_path}/b/head.py:Mine")).save(tmp_path / "model.safetensors")
-    accuracy("b", sign=-1)
-    with pytest.raises(InputError, match="utils.py has changed since"):
-        fslib.load_model(path)
-
-
-def test_an_imported_class_is_its_file_unless_that_was_edited_since(tiny, tmp_path, monkeypatch, capsys):
-    monkeypatch.syspath_prepend(tmp_path)
-    rows = []
-    for name, edited in [("kept_head", CODE), ("edited_head", CODE.replace("* cosines", "* -cosines"))]:
-        (path := tmp_path / f"{name}.py").write_text(CODE)
-        importlib.invalidate_caches()
-        imported = importlib.import_module(name).Mine
-        path.write_text(edited)
-        rows += [fslib.measure(tiny, head=imported)[0].row, fslib.measure(tiny.but(method=f"{path}:Mine"))[0].row]
-    assert rows[0] == rows[1] and rows[2]["accuracy"] > 60 and rows[3]["accuracy"] < 20
-    assert "edited_head.py can't be read, or has changed since it was imported" in capsys.readouterr().err
-
-
-def test_a_script_finds_its_head_again_after_an_edit_elsewhere_in_it(tiny, tmp_path, home):
-    ending = f"\nfslib.train(fslib.Settings(**{tiny.model_dump()}), Mine)\n"
-    for text in (CODE + ending, f"# a note\n{CODE}{ending}print()"):
-        (tmp_path / "script.py").write_text(text)
-        subprocess.run([sys.executable, tmp_path / "script.py"], check=True)
-    assert len(list(home.glob("heads/*/stage.json"))) == 1
 
 
 def test_a_subclass_of_a_built_in_head_is_taken_to_use_all_that_it_is_given(tiny):

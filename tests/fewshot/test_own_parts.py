@@ -94,7 +94,7 @@ def test_ready_features_need_no_backbone(tmp_path, fits, animals, capsys):
     assert cli.main(["prepare", str(tmp_path / "mine.npz")]) == 0
     model = fslib.train(fslib.settings("paper", dataset="mine", n_query=3, head_steps=4, episodes=12, val_episodes=6))
     found = fslib.evaluate(model).row
-    assert (found["backbone"], found["pretraining"], fits) == ("features", "external", ["training hybrid"])
+    assert (found["backbone"], found["pretraining"], fits) == ("features", "external", ["Hybrid"])
     assert found["accuracy"] > 90 and "image_size" not in found
     with pytest.raises(InputError, match=r"reads inputs of shape \(24,\)"):
         fslib.evaluate(model, dataset=animals)
@@ -126,7 +126,7 @@ def test_another_shape_or_set_needs_no_training(tiny, tmp_path, fits, write_clas
         fslib.evaluate(model, n_way=3, n_shot=2, n_query=4),
         fslib.evaluate(model, dataset=other),
     ]
-    assert fits == ["pretraining conv4", "training hybrid"] and all(score.row["accuracy"] > 60 for score in scores)
+    assert fits == ["pretrain", "Hybrid"] and all(score.row["accuracy"] > 60 for score in scores)
     assert [(score.row["dataset"], score.row["n_way"]) for score in scores] == [
         ("animals", 5),
         ("animals", 3),

@@ -1,15 +1,12 @@
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 
 import fslib
-from fslib import augment
 from fslib.bench import store
 from fslib.bench.datasets.classes import benchmarks
-from fslib.bench.evaluation import class_scores
-from fslib.models.encoder import BaseClassLoss
+from fslib.evaluation import class_scores
 
 
 @pytest.mark.parametrize(
@@ -26,20 +23,6 @@ def test_easy_classes_are_learned(tiny, changes):
     assert fslib.evaluate(fslib.train(tiny.but(**changes))).row["accuracy"] > 60  # chance is 20
 
 
-def test_a_turned_image_is_pretrained_as_another_class(tiny, monkeypatch):
-    seen = []
-    monkeypatch.setattr(augment, "augment", lambda images, _, size: seen.append(images) or augment.resize(images, size))
-    monkeypatch.setattr(BaseClassLoss, "forward", lambda _, maps, labels: seen.append(labels) or maps.mean())
-    data = fslib.train(tiny.but(rotations=True, epochs=1)).data
-
-    rows = data.rows("train")
-    truth = {np.rot90(data.images[r], k).tobytes(): (data.labels[r], k) for r in rows for k in range(4)}
-    shown = [truth[image.numpy().tobytes()] for image in torch.cat(seen[::2])]
-    targets = torch.cat(seen[1::2]).tolist()
-    assert len(set(shown)) == len(set(targets)) == len(set(zip(shown, targets, strict=True)))
-    assert {turns for _, turns in shown} == {0, 1, 2, 3}
-
-
 def test_noise_images_score_chance(tiny, tmp_path, write_classes):
     noise = fslib.prepare(write_classes(tmp_path / "noise", count=60, signal=0), size=16)
     for method in ("hybrid", "hybrid+"):
@@ -53,7 +36,9 @@ def test_query_labels_never_reach_the_model(tiny):
     model = fslib.train(tiny)
     episodes = model.data.samplers["test"].draw(0, range(3), 5, 1, 3)
     scrambled = replace(episodes, query_labels=episodes.query_labels.flip(1))
-    assert torch.equal(*(class_scores(model.head, model.features, e) for e in (episodes, scrambled)))
+    assert torch.equal(
+        *(class_scores(model.head, model.features.vectors, model.features.names, e) for e in (episodes, scrambled))
+    )
 
 
 @pytest.mark.parametrize("recipe", ["fast", "paper"])
@@ -71,9 +56,9 @@ def test_test_images_have_no_say_in_training(tiny, tmp_path, write_classes, reci
 def test_only_what_a_change_touches_is_trained_again(tiny, fits):
     first = fslib.measure(tiny)
     assert fslib.measure(tiny.but(out="elsewhere"))[0].row == first[0].row
-    assert fits == ["pretraining conv4", "training hybrid"]
+    assert fits == ["pretrain", "Hybrid"]
     fslib.measure(tiny.but(layers=1, seeds=2))
-    assert fits[2:] == ["training hybrid"] * 2
+    assert fits[2:] == ["Hybrid"] * 2
 
 
 def test_wrong_names_gives_every_class_anothers_name(tiny):

@@ -21,7 +21,8 @@ def test_predictions_give_each_episodes_stored_accuracy(hard, protocol):
     assert 20 < stored.mean() < 95
     for score in (fslib.evaluate(fslib.train(hard), protocol), *fslib.measure(hard, [protocol])):
         table = score.predictions
-        assert list(table) == ["episode", "image", "label", "predicted", "probability"]
+        assert list(table) == ["episode", "image", "label", "predicted", "probability", "file"]
+        assert list(table["file"].str.partition("/")[0]) == list(table["label"])
         right = 100 * (table["label"] == table["predicted"]).groupby(table["episode"]).mean()
         assert np.array_equal(right.to_numpy(np.float32), stored)
         assert list(table["label"]) == list(data.classes["id"][data.labels[table["image"]]])

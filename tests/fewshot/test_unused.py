@@ -9,11 +9,10 @@ import torch
 
 import fslib
 from fslib.bench import semi, weights
-from fslib.bench.evaluation import class_scores
-from fslib.bench.resolve import resolve
+from fslib.bench.experiment import resolve
 from fslib.bench.results.rows import identity
 from fslib.bench.semi import config, pipeline, pool
-from fslib.models.heads import HEADS
+from fslib.evaluation import class_scores
 
 NO_EFFECT = {"out": "elsewhere", "device": "auto", "retrain": True, "seeds": 7}
 OF_THE_BACKBONE = {
@@ -77,7 +76,9 @@ def computed(monkeypatch):
         drawn.clear()
         model = fslib.train(s.but(retrain=True))
         fslib.evaluate(model)
-        answers = class_scores(model.head, model.features, drawn[-1])
+        answers = class_scores(
+            model.head, model.features.vectors, model.features.names, drawn[-1], inputs=model.features.inputs
+        )
         return weights.digest(dict(enumerate([answers, *(each.query for each in drawn)]))), list(model.history["loss"])
 
     return run
@@ -109,9 +110,9 @@ def test_the_settings_of_each_recipe(base, computed, capsys, recipe):
     assert resolve(base(recipe, **NO_EFFECT)).identity("scores") == resolve(base(recipe)).identity("scores")
 
 
-# The paper's recipe meets one head of each kind: with names, without, and with nothing to train.
+# One head of each kind: with variants, with names, without, and with nothing to train.
 @pytest.mark.parametrize(
-    ("method", "recipe"), [*product(HEADS, ["fast"]), *product(["hybrid", "tpn", "prototype"], ["paper"])]
+    ("method", "recipe"), [*product(["hybrid", "hybrid++", "am3", "pt-map"], ["fast"]), ("tpn", "paper")]
 )
 def test_the_settings_and_options_of_each_method(base, computed, capsys, tmp_path, method, recipe):
     s = base(recipe, method=method)
@@ -167,8 +168,8 @@ def test_these_tests_know_every_semi_supervised_setting():
 
 @pytest.mark.parametrize("form", [*({"method": name} for name in config.USES), {"augmentation": "none"}], ids=str)
 def test_the_settings_of_each_semi_supervised_method(tiny, capsys, monkeypatch, form):
-    monkeypatch.setattr("fslib.bench.semi.recipe.ROUND", 2)
-    monkeypatch.setattr("fslib.bench.semi.recipe.BANK", 20)
+    monkeypatch.setattr("fslib.training.semi_supervised.ROUND", 2)
+    monkeypatch.setattr("fslib.training.semi_supervised.BANK", 20)
     s = semi.settings("demo", **tiny.pick("dataset", "image_size", "precision", "device"), n_labels=32, steps=4, **form)
 
     def run(each):

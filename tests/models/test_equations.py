@@ -9,11 +9,12 @@ import torch
 from torch import nn
 
 from fslib.bench.kernels import FoldedStart, accelerated
-from fslib.models.backbones import BACKBONES
+from fslib.models import BACKBONES
 from fslib.models.encoder import channel_distances
-from fslib.models.head import Blueprint, Task, unit
+from fslib.models.head import Blueprint, Task
 from fslib.models.heads.hybrid import Hybrid, balanced_bce
 from fslib.models.heads.hybrid_plus import NamePrior
+from fslib.models.layers import unit
 from fslib.models.propagation import Layer, initial_edges
 from fslib.models.semantics import Semantics
 

@@ -8,11 +8,12 @@ import torch
 import torch.nn.functional as F
 
 from fslib import InputError
-from fslib.models.head import Blueprint, Task, unit
-from fslib.models.heads import HEADS, READ_THE_BACKBONE
+from fslib.models import HEADS
+from fslib.models.head import Blueprint, Task
+from fslib.models.layers import unit
 
 
-@pytest.fixture(params=[name for name in HEADS if name not in READ_THE_BACKBONE])
+@pytest.fixture(params=[name for name in HEADS if HEADS[name].INPUT == "vectors"])
 def head(request):
     torch.manual_seed(0)
     head = HEADS[request.param](Blueprint(unit(torch.randn(9, 6)), 0.3 * unit(torch.randn(9, 16))))
@@ -131,7 +132,7 @@ def test_only_with_even_does_hybrid_plus_plus_share_the_queries_out(task):
     assert free(lopsided).argmax(-1).tolist() == [[0] * 7 + [1, 2]] * 2
     assert (even(lopsided).softmax(-1).sum(1) - 3).abs().max() < 1.5
     assert even.forward_inductive(lopsided).argmax(-1).tolist() == [[0] * 7 + [1, 2]] * 2
-    assert (free.options["unbalanced"], even.options["unbalanced"]) == (1, 0)
+    assert (free.training_options["unbalanced"], even.training_options["unbalanced"]) == (1, 0)
 
 
 def test_hybrid_plus_plus_trains_on_classes_that_have_lost_a_part_of_their_centre(task):

@@ -7,17 +7,11 @@ import torch
 import torch.nn.functional as F
 
 import fslib
-from fslib.models import DN4, MAML, Conv4
+from fslib.models import DN4, HEADS, MAML, Conv4
 from fslib.models.head import infer
-from fslib.models.heads import HEADS, READ_THE_BACKBONE
 
 
-def test_they_run_only_when_named():
-    assert set(READ_THE_BACKBONE) == {name for name in HEADS if HEADS[name].INPUT != "vectors"}
-    assert set(fslib.settings().methods) == set(HEADS) - set(READ_THE_BACKBONE)
-
-
-@pytest.mark.parametrize("method", READ_THE_BACKBONE)
+@pytest.mark.parametrize("method", [name for name in HEADS if HEADS[name].INPUT != "vectors"])
 def test_it_learns_easy_classes_and_sees_neither_other_queries_nor_the_order_of_classes(tiny, method):
     model = fslib.train(tiny.but(method=method, head_steps=80 if method == "relation" else 4))
     assert fslib.evaluate(model).row["accuracy"] > 40  # chance is 20

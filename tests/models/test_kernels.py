@@ -10,7 +10,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fslib.bench import kernels
-from fslib.models.backbones import BACKBONES
+from fslib.models import BACKBONES
 
 SIDE, FEW = st.integers(1, 30), st.integers(1, 5)
 

@@ -3,10 +3,8 @@ import math
 import pytest
 import torch
 
-from fslib import InputError
-from fslib.bench.training import seeded
-from fslib.models.scuttle import GCN, Scuttle, knn_graph, propagate, shift_operator
-from fslib.models.tapped import Tapped
+from fslib.devices import seeded
+from fslib.models.scuttle import GCN, Scuttle, Tapped, cnn3, knn_graph, node_features, propagate, shift_operator
 
 PATH = torch.tensor([[0.0, 3, 0], [3, 0, 5], [0, 5, 0]])  # with self-loops, the degrees are 4, 9 and 6
 IMAGES = torch.randn(6, 3, 32, 32, generator=torch.Generator().manual_seed(0))
@@ -28,7 +26,7 @@ def test_the_graph_of_three_points_on_a_line():
 
 def test_equations_10_to_12():
     with seeded(0):
-        cnn, gcn = Tapped("cnn3", 4, 32, 3), GCN(8 * 8 * 8, 3, layers=2, k=2, shift="normalised")
+        cnn, gcn = Tapped(cnn3(4, 32, 3)), GCN(8 * 8 * 8, 3, layers=2, k=2, shift="normalised")
     gcn.out[0].weight.data[0].abs_()  # so that the last ReLU lets something through
     model = Scuttle(cnn, 2, gcn).eval()
     z = cnn.network[:7](IMAGES).flatten(1)  # before the second ReLU
@@ -60,19 +58,6 @@ def test_neighbours_overrule_a_wrong_belief():
     assert propagate(features, beliefs, 4).argmax(1).tolist() == [0] * 5 + [1] * 5
 
 
-@pytest.mark.parametrize(
-    ("name", "layers", "last"),
-    [("cnn3", 3, 256), ("resnet18", 17, 512), ("densenet121", 120, 128), ("wide_resnet50_2", 49, 2048)],
-)
-def test_any_hidden_layer_can_be_tapped(name, layers, last):
-    cnn = Tapped(name, 4, 32, 10)
-    assert cnn.width_at(layers, 32) == last
-    assert all((z < 0).any() for z in cnn.train()(IMAGES)[1])  # before the activation
-    with pytest.raises(InputError, match=f"has {layers} hidden layers"):
-        cnn.width_at(layers + 1, 32)
-
-
-@pytest.mark.parametrize("name", ["resnet18", "densenet121"])
-def test_the_small_stem_leaves_a_map_of_4_pixels_a_side(name):
-    sides = [Tapped(name, 4, 32, 10, stem).eval()(IMAGES[:1])[1][-1].shape[-1] for stem in ("imagenet", "small")]
-    assert sides == [1, 4]
+@pytest.mark.parametrize(("side", "channels", "width"), [(4, 128, 512), (1, 128, 128), (4, 2048, 2048)])
+def test_a_node_is_no_wider_than_its_map_gives(side, channels, width):
+    assert node_features(torch.ones(2, channels, side, side)).shape == (2, width)

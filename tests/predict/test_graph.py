@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from fslib.models.head import unit
+from fslib.models.layers import unit
 from fslib.photos import graph
 
 

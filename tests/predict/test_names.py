@@ -10,7 +10,7 @@ from PIL import Image
 
 from fslib import Classifier, InputError
 from fslib.bench import cli
-from fslib.models.head import unit
+from fslib.models.layers import unit
 from fslib.photos import graph, hub_model, naming
 
 NAMES = ["fox", "owl", "pig"]

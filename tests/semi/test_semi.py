@@ -4,18 +4,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from fslib import InputError
-from fslib.bench import semi, store, training
-from fslib.bench.semi import pipeline, pool, recipe
+from fslib.bench import semi, store
+from fslib.bench.semi import pipeline, pool
 from fslib.bench.semi.config import Method
+from fslib.bench.semi.training import new_network, train_network
+from fslib.training import loop, semi_supervised
 
 NAMES = ["ant", "bear", "cat"]
 
 
 @pytest.fixture
 def small(tmp_path, write_classes, monkeypatch):
-    monkeypatch.setattr(recipe, "ROUND", 10)
+    monkeypatch.setattr(semi_supervised, "ROUND", 10)
     sizes = {"image_size": 16, "n_labels": 9, "steps": 40, "labelled_batch": 9, "unlabelled_batch": 12}
     return semi.settings("demo", dataset=write_classes(tmp_path / "set", NAMES, 30), device="cpu", **sizes)
 
@@ -67,7 +70,7 @@ def test_unlabelled_images_reach_the_methods_that_use_them(small, monkeypatch, m
 
 def test_the_graph_branch_stays_alive(small):
     model = semi.train(small.but(steps=200))
-    (images,) = recipe.batches(model.settings, model.data, model.data.test, torch.device("cpu"))
+    (images,) = pipeline._batches(model, model.data.test)
     relations = model.network(images) - model.network.cnn(images)[0]
     assert (relations.amax(0) > 0.1).all()
     assert np.mean(relations.argmax(1).numpy() == model.data.labels[model.data.test]) > 0.8
@@ -81,41 +84,32 @@ def test_only_edges_make_an_answer_depend_on_its_batch(small, method, alone):
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(small, monkeypatch, home):
-    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
-    s, review = small.but(method="scuttle+"), training._add_point
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(
-            training, "_add_point", lambda plan, state, loss: review(plan, state, loss) or 1 / (30 - state.step)
-        )
-        semi.train(s)
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    s = small.but(method="scuttle+")
+    with pytest.raises(ZeroDivisionError):
+        semi.train(s, on_progress=lambda point: 1 / (30 - point["step"]))
     assert torch.load(next(home.rglob("checkpoint.pt")))["step"] == 20
     assert same(semi.train(s), afresh(s))
 
 
 def test_the_plain_setting_has_no_augmentation_and_a_constant_rate(small):
     s = small.but(method="cnn", augmentation="none", optimiser="adam")
-    data, network, seen = pool.load(s), recipe.new_network(s, 3), []
+    data, network, seen, rates = pool.load(s), new_network(s, 3), [], set()
     network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    plan = recipe.plan(s, data, network)
-    plan.model(0, np.random.default_rng(0))
+    with register_optimizer_step_pre_hook(lambda optimiser, *_: rates.add(optimiser.param_groups[0]["lr"])):
+        train_network(s, data, network)
     pixels = (64 * seen[0] + 115).permute(0, 2, 3, 1).byte().numpy()
     assert {image.tobytes() for image in pixels} == {image.tobytes() for image in data.images[data.labelled]}
-    assert [(o.defaults["lr"], o.defaults["weight_decay"]) for o in plan.optimisers] == [(1e-3, 0)]
-    assert plan.schedule(0) == plan.schedule(39) == 1
+    assert rates == {1e-3}
 
 
 @pytest.mark.parametrize(("graph", "nodes"), [("sample", 9 + 20), ("pool", 63)])
 def test_the_graph_spans_a_sample_or_the_whole_pool(small, monkeypatch, graph, nodes):
-    monkeypatch.setattr(recipe, "BANK", 20)
-    monkeypatch.setattr(recipe, "propagate", lambda features, beliefs, k: sizes.add(len(features)) or beliefs)
+    monkeypatch.setattr(semi_supervised, "BANK", 20)
+    monkeypatch.setattr(semi_supervised, "propagate", lambda features, beliefs, k: sizes.add(len(features)) or beliefs)
     sizes = set()
     semi.train(small.but(method="scuttle+", graph=graph))
     assert sizes == {nodes}
-
-
-@pytest.mark.parametrize(("side", "channels", "width"), [(4, 128, 512), (1, 128, 128), (4, 2048, 2048)])
-def test_a_node_is_no_wider_than_its_map_gives(side, channels, width):
-    assert recipe._node_features(torch.ones(2, channels, side, side)).shape == (2, width)
 
 
 def test_bad_input_is_explained(small, tmp_path, write_classes):
@@ -123,7 +117,7 @@ def test_bad_input_is_explained(small, tmp_path, write_classes):
     faults = {
         "allows from 3 to 63": {"n_labels": 64},
         "n_labels=2": {"n_labels": 2},
-        "cnn3 has 3 hidden layers": {"tap": 4},
+        "the CNN has 3 hidden layers": {"tap": 4},
         "densenet121 needs image_size=29": {"cnn": "densenet121", "stem": "imagenet", "image_size": 28},
         "empty holds no images": {"unlabelled": tmp_path / "empty"},
         "at least 3 images, but 'ant'": {"dataset": write_classes(tmp_path / "thin", NAMES, 2)},

@@ -21,8 +21,9 @@ def train(arguments: argparse.Namespace) -> None:
     if arguments.out and not arguments.out.endswith(".safetensors"):
         raise InputError(f"--out names a .safetensors file, not {arguments.out}.")
     s = in_one_run(settings(**parameters.given(arguments)))
-    from fslib.bench import pipeline
+    from fslib.bench import hardware, pipeline
 
+    hardware.keep_pages()
     if "WORLD_SIZE" in os.environ:
         folder = pipeline.train_distributed(s)
         if os.environ["RANK"] != "0":

@@ -5,7 +5,6 @@ import shlex
 import shutil
 import warnings
 from pathlib import Path
-from typing import Any
 
 from fslib.bench import store
 from fslib.bench.config import Common
@@ -112,29 +111,23 @@ def _load(dataset: str | Path, hints: Hints, class_split: bool = True) -> ImageS
     if _is_prepared(path):
         return imageset.read(path)
 
-    def build(work: Path) -> dict[str, Any]:
-        source = _read(path, hints)
-        built.append(work)
-        imageset.write(source, _name(path, source), known.DEFAULT_SIZE, origin, work)
-        return {}
-
-    origin, built = _origin(path, hints.labels), list[Path]()
-    key = [REVISION, origin, repr(hints)]
-    data = imageset.read(store.stage("sources", _slug(path), key, build, files=sorted(imageset.FILES)))
-    if built:
+    origin = _origin(path, hints.labels)
+    with store.stage("sources", _slug(path), [REVISION, origin, repr(hints)]) as stage:
+        if stage.missing:
+            source = _read(path, hints)
+            imageset.write(source, _name(path, source), known.DEFAULT_SIZE, origin, stage.folder)
+    data = imageset.read(stage.folder)
+    if stage.missing:
         notice(data.summary(class_split))
     return _with_warnings(data)
 
 
 def _load_named(name: str) -> ImageSet:
     if name in known.ARCHIVES:
-
-        def build(work: Path) -> dict[str, Any]:
-            imageset.write(known.fetch(name), name, known.KNOWN[name], {}, work)
-            return {}
-
-        key = [REVISION, store.digest(known.ARCHIVES[name].read_bytes())]
-        return imageset.read(store.stage("sources", name, key, build, files=sorted(imageset.FILES)))
+        with store.stage("sources", name, [REVISION, store.digest(known.ARCHIVES[name].read_bytes())]) as stage:
+            if stage.missing:
+                imageset.write(known.fetch(name), name, known.KNOWN[name], {}, stage.folder)
+        return imageset.read(stage.folder)
     data = imageset.read(store.home() / "sets" / name)
     # A benchmark's copy is large and stays as it is, so it is not listed again on each use.
     path = Path(data.origin["path"]) if "path" in data.origin and name not in known.KNOWN else None

@@ -11,6 +11,7 @@ from fslib.bench import methods, store, tuning
 from fslib.bench.config import Common, affecting, tell_never_used
 from fslib.bench.datasets import classes, words
 from fslib.bench.datasets.images import decode
+from fslib.bench.experiment import check_splits
 from fslib.bench.kept import load_data
 from fslib.bench.model import Model
 from fslib.bench.model_file import FILE
@@ -20,7 +21,6 @@ from fslib.bench.parameters import out_folder
 from fslib.bench.pipeline import search
 from fslib.bench.report.markup import Table
 from fslib.bench.report.pictures import Graph, bars, curves, flow_charts, graphs, heat_map, image_grid
-from fslib.bench.resolve import check_splits
 from fslib.bench.results import Results
 from fslib.bench.results.merging import ANY_PROTOCOL, add_trials
 from fslib.bench.results.table import locked
@@ -98,7 +98,7 @@ def fitting_shots(s: Settings) -> list[int]:
 
 def settings_using(s: Settings, name: str) -> Settings:
     """`s` if its method uses the setting `name`, which a notebook varies. Otherwise the same with `hybrid`."""
-    if name in methods.find(s.method).settings(s.but(variant="full")):
+    if name in methods.used(methods.find(s.method), s.but(variant="full")):
         return s
     print(f"{s.method} has no `{name}` to vary, so this notebook studies hybrid.")
     return s.but(method="hybrid", options={})

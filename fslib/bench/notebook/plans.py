@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from fslib.bench.config import Common, tell
-from fslib.bench.resolve import resolve
+from fslib.bench.experiment import resolve
 from fslib.bench.settings import Settings
 from fslib.models.head import Head
 
@@ -30,7 +30,7 @@ def check(
     `notebook.check(...)` calls in one cell, before any that trains or writes: `--dry-run` runs up to that cell.
     """
     resolved = [resolve(s, head) for s in experiments if isinstance(s, Settings)]
-    if (count := sum(e.s.seeds for e in resolved if e.recipe.BACKBONE_NEEDS)) > 1:
+    if (count := sum(e.s.seeds for e in resolved if e.is_end_to_end)) > 1:
         tell(
             experiments[0],
             f"With recipe=paper, each of these {count} runs trains a whole backbone, unless it is stored. "

@@ -54,6 +54,7 @@ def notebook_settings(
     device = hardware.describe(hardware.choose(s.device), s.precision)
     print(f"Running on {device}. Results go to {parameters.out_folder(s).absolute()}")
     print("Settings:", ", ".join(f"{name}={x!r}" for name, x in (s.model_dump() | own).items() if name in given))
+    hardware.keep_pages()
     variables.update(own)
     store.written.clear()
     cell.settings = s = config.in_one_pass(config.in_one_run(s, os.environ.get("FSLIB_RUN")), like is not None)

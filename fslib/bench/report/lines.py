@@ -10,7 +10,7 @@ import pandas as pd
 from fslib.bench.report import names
 from fslib.bench.results import pairing
 from fslib.bench.results.rows import evaluations, identity, settings_of
-from fslib.models.heads import HEADS
+from fslib.models import HEADS
 
 FIRST = ("dataset", "setup", "backbone", "n_labels", "n_shot", "method", "variant", "layers")  # of the columns
 # These get no column where the setting that they follow tells the lines apart already.

@@ -7,8 +7,7 @@ import pandas as pd
 
 from fslib.bench.results.rows import identity, settings_of
 from fslib.bench.setups import SETUPS
-from fslib.models.backbones import BACKBONES
-from fslib.models.heads import HEADS
+from fslib.models import BACKBONES, HEADS
 
 TITLES = {
     "dataset": {

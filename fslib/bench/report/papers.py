@@ -13,7 +13,7 @@ from fslib.bench.report.verdicts import INTERVALS, with_intervals
 from fslib.bench.results import Estimate, Results
 from fslib.bench.results.rows import evaluations, identity
 from fslib.bench.results.table import matching
-from fslib.models.heads import READ_THE_BACKBONE
+from fslib.models import HEADS
 
 SHOTS = (1, 5)
 # The methods of the paper's Tables 1 and 2 and five more, each with the head that implements it, if one does.
@@ -132,7 +132,9 @@ def _sources(columns: list[Column]) -> str:
     for column in columns:
         if len(heads := matching(column.rows, recipe="fast")):
             parts.append(f"{column.heading}: every method is a head on {setups_and_seeds(heads)}.")
-        for method, rows in heads[heads["method"].isin(READ_THE_BACKBONE)].groupby("method", sort=False):
+        for method, rows in heads[
+            heads["method"].isin([name for name in HEADS if HEADS[name].INPUT != "vectors"])
+        ].groupby("method", sort=False):
             seeds, episodes = rows["seed"].nunique(), rows["episodes"].iloc[0]
             parts.append(
                 f"{names.title('method', method)} has {seeds} seed{'s' * (seeds > 1)} and {episodes} episodes."

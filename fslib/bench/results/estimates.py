@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from fslib.episodes import EVALUATION_SEED, draw_classes
+from fslib.evaluation import interval
 
 # Single images score 0 or 100, and a few of them may all agree by chance. These pseudo-counts keep the interval
 # of such a mean (Agresti and Coull 1998), or of a paired difference, from shrinking to nothing.
@@ -17,7 +18,7 @@ RIGHT_OR_WRONG, GAINED_OR_LOST = (0, 0, 100, 100), (-100, 100)
 def ci95(values: np.ndarray, pseudo_counts: Sequence[float] = ()) -> float:
     """Half the width of the 95% interval of a mean."""
     padded = np.concatenate([values, pseudo_counts])
-    return float(1.96 * padded.std(ddof=1) / len(padded) ** 0.5 + abs(padded.mean() - values.mean()))
+    return interval(padded) + float(abs(padded.mean() - values.mean()))
 
 
 def ci95_over_classes(values: np.ndarray, n_classes: int, n_way: int) -> float:

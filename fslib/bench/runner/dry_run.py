@@ -14,9 +14,8 @@ import nbformat
 import pandas as pd
 
 from fslib.bench import methods, pipeline, semi, store, tuning
-from fslib.bench.experiment import Experiment
+from fslib.bench.experiment import Experiment, resolve
 from fslib.bench.notebook.plans import Planned, recorded
-from fslib.bench.resolve import resolve
 from fslib.bench.semi import pipeline as semi_pipeline
 from fslib.bench.settings import Settings
 from fslib.errors import InputError
@@ -76,7 +75,7 @@ def _stages_of(e: Experiment, protocols: Sequence[str]) -> Iterator[Stage]:
     verb = "load" if e.kept_network or e.backbone.frozen else "train"
     yield Stage(f"{verb} {subject}", e.identity("network"), "networks" in stored)
     yield Stage(f"features of {subject}", e.identity("features"), "features" in stored)
-    verb = "train" if e.trains_head and not e.recipe.BACKBONE_NEEDS else "calibrate"
+    verb = "train" if e.trains_head and not e.is_end_to_end else "calibrate"
     yield Stage(f"{verb} the head {e.method.name}", e.identity("head"), "heads" in stored)
     yield Stage("evaluate", e.identity("scores") | {"protocols": list(protocols)}, "scores" in stored)
 

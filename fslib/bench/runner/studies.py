@@ -12,7 +12,7 @@ from fslib.bench.setups import SETUPS
 from fslib.bench.shipped import SHIPPED
 from fslib.bench.yaml_file import read_yaml
 from fslib.errors import InputError, unknown
-from fslib.models.heads import HEADS, READ_THE_BACKBONE
+from fslib.models import HEADS
 
 OF_THE_PAPERS = ("table1", "table2", "table3", "figure3", "scuttle")
 
@@ -55,7 +55,9 @@ class Run:
     @property
     def depths(self) -> list[str]:
         """Where it can start from."""
-        reads_backbone = set(self.parameters.get("methods", ())) & set(READ_THE_BACKBONE)
+        reads_backbone = set(self.parameters.get("methods", ())) & {
+            name for name, kind in HEADS.items() if kind.INPUT != "vectors"
+        }
         starts = ["backbone"] if reads_backbone else ["features", "backbone"]
         return [*(what for what in starts if self.setup and SETUPS[self.setup].kept(what, self.dataset)), "scratch"]
 

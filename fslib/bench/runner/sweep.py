@@ -14,9 +14,9 @@ import torch
 
 from fslib.bench import pipeline, semi, store
 from fslib.bench.config import in_one_run
+from fslib.bench.experiment import resolve
 from fslib.bench.notebook.plans import check
 from fslib.bench.report.markup import Table
-from fslib.bench.resolve import resolve
 from fslib.bench.results import Results, as_cell
 from fslib.bench.results.compare import Evaluation, evaluations_of
 from fslib.bench.results.table import locked

@@ -1,23 +1,27 @@
 """From settings to a trained network, and from that to scores and labels."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from fslib.bench import config, hardware, migrate, store, weights
+from fslib.augment import resize
+from fslib.bench import code_digest, config, hardware, migrate, store, weights
+from fslib.bench.progress import progress
 from fslib.bench.results import Score
-from fslib.bench.semi import pool, recipe
+from fslib.bench.semi import pool
 from fslib.bench.semi.config import OF_TORCHVISION, USES, Settings, settings
-from fslib.bench.training import ProgressCallback, fit, seeded
+from fslib.bench.semi.training import new_network, train_network
+from fslib.devices import autocast, seeded, send
 from fslib.errors import InputError, unknown
 from fslib.models.scuttle import Scuttle
+from fslib.training import train_scuttle
 
-REVISION = 1  # goes up when training's behaviour changes, so that older results are not reused
+REVISION = 1  # goes up when training's behaviour changes, so that its rows are told apart
 NETWORK = "network.safetensors"
 PROTOCOLS = ("shuffled", "sorted")
 
@@ -29,6 +33,7 @@ class Model:
     network: Scuttle
     history: pd.DataFrame  # step, loss
     seconds: float
+    code: str = ""  # the digest of the core's code behind it
 
 
 def identity(s: Settings, data: pool.Pool, *later: str) -> dict[str, Any]:
@@ -41,7 +46,9 @@ def identity(s: Settings, data: pool.Pool, *later: str) -> dict[str, Any]:
     return config.affecting(s, ["network", "head", *later], used) | known
 
 
-def train(s: Settings, hold_out: bool = True, *, on_progress: ProgressCallback | None = None) -> Model:
+def train(
+    s: Settings, hold_out: bool = True, *, on_progress: Callable[[dict[str, Any]], object] | None = None
+) -> Model:
     """The model for these settings, from the store if it is there. Without `hold_out`, no image is kept back.
 
     `on_progress` gets each point of the history as it is made.
@@ -49,34 +56,40 @@ def train(s: Settings, hold_out: bool = True, *, on_progress: ProgressCallback |
     device, data = hardware.choose(s.device), pool.load(s, hold_out)
     config.tell_unused(s, f"{s.method} on {s.cnn}", config.unused(s, identity(s, data, "scores")))
     with seeded(s.seed):
-        network = hardware.place(recipe.new_network(s, len(data.classes)), device)
-
-    def build(work: Path) -> dict[str, Any]:
-        metadata = fit(recipe.plan(s, data, network), work, on_progress)
-        return metadata | {"weights": weights.write(network.state_dict(), work / NETWORK)}
+        network = hardware.place(new_network(s, len(data.classes)), device)
 
     label, key = f"{s.method}-{s.cnn}-{data.name}", identity(s, data)
-    legacy_keys = migrate.semi_keys(key, s.model_dump(mode="json"), hold_out)
-    folder = store.stage("networks", label, key, build, config.retraining(s), [NETWORK], legacy_keys)
-    network.load_state_dict(weights.read(folder / NETWORK))
-    metadata = store.record(folder)
-    return Model(s, data, network.eval(), pd.DataFrame(metadata["history"]), metadata["seconds"])
+    code, older_keys = code_digest.of_core(network, train_scuttle), migrate.semi_keys(key, s.model_dump(), hold_out)
+    with store.stage("networks", label, key, code, config.retraining(s), older_keys) as stage:
+        if stage.missing:
+            bar = partial(progress, label=f"training {s.method}")
+            run = train_network(s, data, network, checkpoint=stage.checkpoint, on_progress=on_progress, progress=bar)
+            stage.record |= {"history": run.history, "seconds": run.seconds}
+            stage.record["weights"] = weights.write(network.state_dict(), stage.folder / NETWORK)
+    network.load_state_dict(weights.read(stage.folder / NETWORK))
+    return Model(s, data, network.eval(), pd.DataFrame(stage.record["history"]), stage.record["seconds"], code)
+
+
+def _batches(model: Model, rows: np.ndarray) -> Iterator[torch.Tensor]:
+    """The network's input for some rows, in their order, `test_batch` at a time."""
+    s, device = model.settings, next(model.network.parameters()).device
+    for start in range(0, len(rows), s.test_batch):
+        yield resize(send(model.data.images[rows[start : start + s.test_batch]], device), s.image_size)
 
 
 @torch.no_grad()
 def probabilities(model: Model, rows: np.ndarray) -> np.ndarray:
     """(rows, classes). With a GCN, an image's answer depends on which others share its batch."""
     device = next(model.network.parameters()).device
-    with hardware.autocast(device, model.settings.precision):
-        scores = [model.network(images) for images in recipe.batches(model.settings, model.data, rows, device)]
+    with hardware.fast(model.settings.precision), autocast(device, model.settings.precision):
+        scores = [model.network(images) for images in _batches(model, rows)]
     return torch.cat(scores).softmax(1).cpu().numpy()
 
 
 @torch.no_grad()
 def hidden_layers(model: Model, rows: np.ndarray) -> list[torch.Tensor]:
     """For each hidden layer of the CNN, the flattened features (len(rows), any) of some `rows` of `model.data`."""
-    batches = recipe.batches(model.settings, model.data, rows, next(model.network.parameters()).device)
-    tapped = [[z.flatten(1).cpu() for z in model.network.cnn(images)[1]] for images in batches]
+    tapped = [[z.flatten(1).cpu() for z in model.network.cnn(images)[1]] for images in _batches(model, rows)]
     return [torch.cat(layer) for layer in zip(*tapped, strict=True)]
 
 
@@ -110,7 +123,7 @@ def evaluate(model: Model, protocol: str = "shuffled", split: str | None = None)
         "profile": s.profile,
         "commit": store.commit(),
     }
-    return Score.of(found | description, scores, predictions.copy)
+    return Score.of(found | description, scores, predictions.copy, model.code)
 
 
 def measure(s: Settings, protocols: Iterable[str] = ("shuffled",)) -> list[Score]:

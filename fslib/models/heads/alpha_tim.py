@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from fslib.models.head import Head, Task, negative_squared_distance
-from fslib.models.heads import HEADS
+from fslib.models.head import Head, Task
+from fslib.models.layers import negative_squared_distance
 
 
 def entropy(log_belief: Tensor, alpha: float) -> Tensor:
@@ -16,7 +16,6 @@ def entropy(log_belief: Tensor, alpha: float) -> Tensor:
     return (1 - (alpha * log_belief).exp().sum(1)) / (alpha - 1)
 
 
-@HEADS.register("alpha-tim")
 class AlphaTIM(Head):
     """Veilleux et al. (2021): fits a classifier to each episode by alpha-information maximisation.
 

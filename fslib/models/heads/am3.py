@@ -2,11 +2,10 @@
 
 from torch import Tensor
 
-from fslib.models.head import LOG_SCALE, AdaptedHead, Blueprint, Task, mlp, scalar, unit
-from fslib.models.heads import HEADS
+from fslib.models.head import AdaptedHead, Blueprint, Task
+from fslib.models.layers import LOG_SCALE, mlp, scalar, unit
 
 
-@HEADS.register("am3")
 class AM3(AdaptedHead):
     """Xing et al. (2019): each prototype is a learned mix of the class mean and its mapped name."""
 

@@ -5,10 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fslib.models.head import Blueprint, Head, Task
-from fslib.models.heads import HEADS
 
 
-@HEADS.register("dn4")
 class DN4(Head):
     """Li et al. (2019): each local feature of a query looks for its nearest ones among all of a class's supports."""
 

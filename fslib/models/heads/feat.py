@@ -7,10 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fslib.models.head import Blueprint, Head, Task
-from fslib.models.heads import HEADS
 
 
-@HEADS.register("feat")
 class FEAT(Head):
     """Ye et al. (2020): self-attention adapts the prototypes to one another.
 

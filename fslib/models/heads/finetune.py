@@ -7,10 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fslib.models.head import Blueprint, Head, Task
-from fslib.models.heads import HEADS
 
 
-@HEADS.register("finetune")
 class FineTune(Head):
     """Dhillon et al. (2020): a cosine classifier starts at the class means, and is trained with the whole backbone."""
 

@@ -5,8 +5,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from fslib.models.head import AdaptedHead, Blueprint, Task, mlp, unit
-from fslib.models.heads import HEADS
+from fslib.models.head import AdaptedHead, Blueprint, Task
+from fslib.models.layers import mlp, unit
 
 
 def edge_network(inputs: int, width: int) -> nn.Sequential:
@@ -19,7 +19,6 @@ def edge_network(inputs: int, width: int) -> nn.Sequential:
     return nn.Sequential(*layers, last)
 
 
-@HEADS.register("gnn")
 class GNN(AdaptedHead):
     """Garcia and Bruna (2018): edges learned from absolute differences. Queries never hear each other."""
 

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fslib.models.head import Blueprint, Head, Task, mlp, scalar, unit
-from fslib.models.heads import HEADS
+from fslib.models.head import Blueprint, Head, Task
+from fslib.models.layers import mlp, scalar, unit
 from fslib.models.propagation import EdgeScore, Propagation
 from fslib.models.semantics import HIDDEN, Semantics
 
@@ -29,12 +29,10 @@ def balanced_bce(logits: Tensor, same: Tensor) -> Tensor:
     return (F.binary_cross_entropy_with_logits(logits, positive, reduction="none") * weight).sum() / len(logits)
 
 
-@HEADS.register("hybrid")
 class Hybrid(Head):
     """Fu, Yang, Wang and Xue's model. `variant` picks a row of their Table 3."""
 
     TITLE = "Hybrid-semantic GNN"
-    SETTINGS = ("variant", "layers", "supplementary")
     OPTIONS = {"edge_weight": 0.05, "alignment_weight": 0.1}
     TRAINING = Head.TRAINING | {"noise": 1.4, "unbalanced": 0.0}
     TRANSDUCTIVE = NAMES = True
@@ -49,17 +47,8 @@ class Hybrid(Head):
             self.correction = mlp(2 * width, 32, width, zero_init=True)
         self.edge_score = EdgeScore()
 
-    @classmethod
-    def _ignores(cls, variant: str, layers: int) -> set[str]:
-        by_variant = {
-            "image": {"words", "supplementary", "alignment_weight"},
-            "label": {"supplementary", "alignment_weight"},
-            "label+supplementary": {"alignment_weight"},
-        }
-        return by_variant.get(variant, set()) | (set() if layers else {"edge_weight"})
-
     def trace(self, task: Task) -> Trace:
-        """What each layer computed: `edges` holds the (B, N, N) edge matrices, with the supports first."""
+        """What each layer computed. Its `edges` are E^0 to E^L, each (B, N, N) with the supports first."""
         nodes, edges, edge_logits = self.propagation(task.support, task.labels, task.query)
         support, query = nodes.split([task.support.shape[1], task.query.shape[1]], 1)
         visual = None

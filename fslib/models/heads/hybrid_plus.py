@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from fslib.bench.hardware import off_mps
+from fslib.devices import off_mps
 from fslib.errors import InputError
-from fslib.models.head import LOG_SCALE, AdaptedHead, Blueprint, Task, mlp, scalar, unit
-from fslib.models.heads import HEADS
+from fslib.models.head import AdaptedHead, Blueprint, Task
+from fslib.models.layers import LOG_SCALE, mlp, scalar, unit
 from fslib.models.semantics import SAME_WORD
 
 
@@ -60,12 +60,10 @@ class Round(nn.Module):
         return unit(anchors + self.log_vote.exp() * belief.mT @ query)
 
 
-@HEADS.register("hybrid+")
 class HybridPlus(AdaptedHead):
     """Our extension of the hybrid-semantic GNN: one head for any number of classes, shots and queries."""
 
     TITLE = "Hybrid+"
-    SETTINGS = ("variant", "layers")
     OPTIONS = {"prior": 0.4}
     TRAINING = {"lr": 2e-3, "weight_decay": 0.1, "noise": 1.1, "swaps": 0.15, "unbalanced": 1.0, "variety": 1.0}
     TRANSDUCTIVE = NAMES = True
@@ -77,10 +75,6 @@ class HybridPlus(AdaptedHead):
         self.log_name_weight, self.trust_slope, self.trust_bias = scalar(0.7), scalar(1), scalar(0)
         self.smoothing, self.log_sharpness, self.log_scale = scalar(0.3), scalar(2), scalar(LOG_SCALE)
         self.rounds = nn.ModuleList(Round() for _ in range(2 * blueprint.layers))
-
-    @classmethod
-    def _ignores(cls, variant: str, layers: int) -> set[str]:
-        return {"words"} if variant == "image" else {"variant"} if variant.startswith("label") else set()
 
     def named(self, task: Task) -> Tensor | float:
         """(B, n, D): what the names add to each class, as far as the supports bear them out."""

@@ -1,14 +1,15 @@
 """`hybrid+` for backbones that fit their training classes closely, and for queries that are known to be even."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fslib.models.head import Blueprint, Task, sinkhorn, unit
-from fslib.models.heads import HEADS
+from fslib.models.head import Blueprint, Task
 from fslib.models.heads.hybrid_plus import HybridPlus
+from fslib.models.layers import sinkhorn, unit
 
 SINKHORN_ROUNDS = 8
 
@@ -20,7 +21,6 @@ def evened(logits: Tensor) -> Tensor:
     return sinkhorn(logits.softmax(-1) + 1e-20, SINKHORN_ROUNDS).log()
 
 
-@HEADS.register("hybrid++")
 class HybridPlusPlus(HybridPlus):
     """`hybrid+` without its adapter, trained on harder episodes. `even=1` says that the classes have equal shares."""
 
@@ -35,7 +35,7 @@ class HybridPlusPlus(HybridPlus):
         self.register_buffer("centres", blueprint.centres.clone(), persistent=False)
 
     @classmethod
-    def resolve(cls, options: dict[str, float]) -> dict[str, float]:
+    def resolve(cls, options: dict[str, Any]) -> dict[str, Any]:
         """With `even`, it trains on balanced queries."""
         return super().resolve({"unbalanced": 0.0} | options if options.get("even") else options)
 

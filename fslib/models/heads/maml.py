@@ -8,12 +8,10 @@ from torch import Tensor
 from torch.func import functional_call
 
 from fslib.models.head import Blueprint, Head, Task
-from fslib.models.heads import HEADS
 
 SCALE = 30.0  # of the unit vectors, so that one step size suits the classifier and the backbone
 
 
-@HEADS.register("maml")
 class MAML(Head):
     """Finn et al. (2017): learns weights from which a few gradient steps on the supports give a good classifier."""
 

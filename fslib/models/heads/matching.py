@@ -3,10 +3,8 @@
 from torch import Tensor
 
 from fslib.models.head import Head, Task
-from fslib.models.heads import HEADS
 
 
-@HEADS.register("matching")
 class Matching(Head):
     """Attention over the supports (Vinyals et al. 2016), without full context embeddings."""
 

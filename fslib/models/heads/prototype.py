@@ -2,11 +2,10 @@
 
 from torch import Tensor
 
-from fslib.models.head import Head, Task, negative_squared_distance, unit
-from fslib.models.heads import HEADS
+from fslib.models.head import Head, Task
+from fslib.models.layers import negative_squared_distance, unit
 
 
-@HEADS.register("prototype")
 class Prototype(Head):
     """The nearest class mean (Snell et al. 2017), by cosine or by Euclidean distance."""
 

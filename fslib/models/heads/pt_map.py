@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor
 
-from fslib.models.head import Head, Task, negative_squared_distance, sinkhorn, unit
-from fslib.models.heads import HEADS
+from fslib.models.head import Head, Task
+from fslib.models.layers import negative_squared_distance, sinkhorn, unit
 
 
-@HEADS.register("pt-map")
 class PTMAP(Head):
     """Hu, Gripon and Pateux (2021): optimal transport shares the queries out evenly, and the class means follow.
 
@@ -19,10 +18,6 @@ class PTMAP(Head):
     OPTIONS = {"power": 1.0, "sharpness": 10.0, "step_size": 0.2, "steps": 20.0}
     TRANSDUCTIVE = True
     SINKHORN_ROUNDS = 30
-
-    @classmethod
-    def _limits(cls, option: str) -> tuple[float, float]:
-        return (0, 1) if option == "step_size" else super()._limits(option)  # from staying put to going all the way
 
     def transformed(self, x: Tensor) -> Tensor:
         return unit(x.sign() * x.abs() ** self.options["power"])

@@ -4,14 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fslib.bench import hardware
+from fslib.devices import layout
 from fslib.models.head import Blueprint, Head, Task
-from fslib.models.heads import HEADS
 
 FILTERS, HIDDEN = 64, 8
 
 
-@HEADS.register("relation")
 class Relation(Head):
     """Sung et al. (2018): a small CNN scores how well a query's feature maps match those of a class."""
 
@@ -48,7 +46,7 @@ class Relation(Head):
         support, query = maps.split([task.support.shape[1], task.query.shape[1]], 1)
         classes = task.class_means(support)
         pairs = each(self.of_query, query)[:, :, None] + each(self.of_class, classes)[:, None]  # (B, Q, n, C, H, W)
-        stacked = pairs.flatten(0, 2).contiguous(memory_format=hardware.layout(pairs.device))
+        stacked = pairs.flatten(0, 2).contiguous(memory_format=layout(pairs.device))
         return self.relate(stacked).view(pairs.shape[:3])
 
     def loss(self, task: Task, query_labels: Tensor) -> Tensor:

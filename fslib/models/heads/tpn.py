@@ -4,12 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fslib.bench.hardware import off_mps
-from fslib.models.head import AdaptedHead, Blueprint, Task, mlp, negative_squared_distance, scalar
-from fslib.models.heads import HEADS
+from fslib.devices import off_mps
+from fslib.models.head import AdaptedHead, Blueprint, Task
+from fslib.models.layers import mlp, negative_squared_distance, scalar
 
 
-@HEADS.register("tpn")
 class TPN(AdaptedHead):
     """Liu et al. (2019): label propagation over a kNN graph with a learned length scale for each node."""
 
@@ -22,10 +21,6 @@ class TPN(AdaptedHead):
         super().__init__(blueprint)
         self.length = mlp(self.width, 8, 1, zero_init=True)
         self.log_sharpness, self.log_scale = scalar(2.0), scalar(1.0)
-
-    @classmethod
-    def _limits(cls, option: str) -> tuple[float, float]:
-        return (0, 1) if option == "alpha" else super()._limits(option)
 
     def classify(self, task: Task) -> Tensor:
         nodes, supports = torch.cat([task.support, task.query], 1), task.support.shape[1]
