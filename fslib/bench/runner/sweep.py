@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from fslib.bench import pipeline, semi, store
+from fslib.bench import hardware, pipeline, semi, store
 from fslib.bench.config import in_one_run
 from fslib.bench.experiment import resolve
 from fslib.bench.notebook.plans import check
@@ -46,6 +46,7 @@ def _code(configuration: Configuration) -> str:
 
 
 def _measure(configuration: Configuration, folder: Path) -> None:
+    hardware.keep_pages()
     s: Any = in_one_run(configuration.settings(), os.environ.get("FSLIB_RUN"))
     experiment, measure = (
         ("scuttle", semi.measure) if configuration.kind == "semi" else ("comparison", pipeline.measure)
