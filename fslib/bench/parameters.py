@@ -30,12 +30,12 @@ class OwnParameters(Validated):
     """The types of the parameters that are no settings. Each notebook has its own defaults for them."""
 
     methods: Annotated[list[Method], Listed] | None = None
-    backbones: Annotated[list[Backbone], Listed] | None = Field(None, min_length=1)
-    shots: Annotated[list[PositiveInt], Listed] | None = Field(None, min_length=1)
+    backbones: Annotated[list[Backbone], Listed] | None = Field(default=None, min_length=1)
+    shots: Annotated[list[PositiveInt], Listed] | None = Field(default=None, min_length=1)
     paper_shots: Annotated[list[PositiveInt], Listed] | None = None
-    protocols: Annotated[list[Protocol], Listed] | None = Field(None, min_length=1)
+    protocols: Annotated[list[Protocol], Listed] | None = Field(default=None, min_length=1)
     tuned_options: Annotated[dict[Method, dict[PositiveInt, ByProtocol]], FromJson] | None = None
-    max_layers: int | None = Field(None, ge=0, le=16)
+    max_layers: int | None = Field(default=None, ge=0, le=16)
     query: Text | None = None
     support: Text | list[Text] | None = None
     classes: Text | list[Text] | None = None
@@ -43,33 +43,25 @@ class OwnParameters(Validated):
     inductive: bool | None = None
 
 
-def read(path: Path) -> tuple[list[tuple[list[str], str]], dict[str, Any]]:
-    """The tags and the source of each cell, and the notebook's metadata. Importing nbformat would take a second."""
-    try:
-        content = json.loads(path.read_bytes())
-        cells = [(cell["metadata"].get("tags", []), "".join(cell["source"])) for cell in content["cells"]]
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged, or is no notebook.") from error
-    return cells, content.get("metadata", {})
-
-
 def assigned(source: str) -> list[str]:
     """The parameters in a cell's text, which may hold a syntax error."""
     return re.findall(r"^(\w+) *(?::[^=\n]+)?=", source, re.MULTILINE)
 
 
-def _declared(path: Path) -> set[str]:
-    return {name for tags, source in read(path)[0] if "parameters" in tags for name in assigned(source)}
-
-
-def kind_of(path: Path) -> str:
-    return "semi" if "n_labels" in _declared(path) else "fewshot"
-
-
 def accepted(path: Path) -> set[str]:
     """A notebook's parameters. One whose metadata has `fslib.all_settings_but` takes the other settings too."""
-    fields = KINDS[kind_of(path)].model_fields.keys()
-    return _declared(path) | fields - set(read(path)[1].get("fslib", {}).get("all_settings_but", fields))
+    try:
+        content = json.loads(path.read_bytes())  # importing nbformat would take a second
+        cells = ["".join(c["source"]) for c in content["cells"] if "parameters" in c["metadata"].get("tags", [])]
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or is no notebook.") from error
+    declared = set(assigned("\n".join(cells)))
+    fields = _kind(declared).model_fields.keys()
+    return declared | fields - set(content.get("metadata", {}).get("fslib", {}).get("all_settings_but", fields))
+
+
+def _kind(names: set[str]) -> type[Common]:
+    return semi.Settings if "n_labels" in names else Settings
 
 
 def out_folder(s: Common) -> Path:
@@ -97,7 +89,7 @@ def checked(paths: Sequence[Path], given: Mapping[str, Any]) -> tuple[dict[Path,
     for path in paths:
         takes = accepted(path)
         names = given.keys() & {"profile", "out", "device", "precision", *takes}
-        s, own = typed(KINDS[kind_of(path)], {name: given[name] for name in names})
+        s, own = typed(_kind(takes), {name: given[name] for name in names})
         found = {**given, **s.pick(*names), **own}
         values[path] = {name: found[name] for name in given if name in takes}
     return values, s

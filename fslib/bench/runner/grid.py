@@ -36,7 +36,7 @@ class Configuration:
 
     def protocols(self) -> list[str]:
         given = OwnParameters(protocols=self.values.get("protocols")).protocols
-        return list(given or ["shuffled" if self.kind == "semi" else "balanced"])
+        return [*given] if given else ["shuffled" if self.kind == "semi" else "balanced"]
 
     @property
     def cells(self) -> dict[str, str]:
