@@ -25,6 +25,7 @@ from fslib.bench.results import Score
 from fslib.bench.settings import Settings
 from fslib.episodes import EVALUATION_SEED, PROTOCOLS, Sampler, shot_range
 from fslib.errors import InputError, notice, unknown
+from fslib.models import HEADS
 from fslib.models.head import Head
 
 SHAPE = ("n_way", "n_shot", "n_query")
@@ -156,6 +157,7 @@ def _row(model: Model, s: Settings, data: ImageSet, protocol: str) -> dict[str, 
         "n_classes": len(data.samplers[s.split].classes),
         "overlap": backbones.overlap(model.metadata["learned_from"], data, s.split),
         "uses": [what for what, used in {"queries": head.TRANSDUCTIVE, "names": head.NAMES}.items() if used],
+        **({"title": head.TITLE} if vars(type(head)).get("TITLE") and type(head) not in HEADS.values() else {}),
         "train_seconds": model.seconds,
         "profile": s.profile,
     }

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fslib import Results
-from fslib.bench import notebook, report
-from fslib.bench.report import claims, papers
+from fslib.bench import report
+from fslib.bench.report import claims, page
 from fslib.bench.report.verdicts import HOLDS, NOT_RUN, NOT_SEEN, OPEN, QUOTED
 from fslib.bench.results import Estimate
 from fslib.bench.results.table import copy_rows
@@ -68,15 +68,11 @@ def test_a_trial_changes_no_claim_and_no_table_of_a_study(results, add, twice):
     add("table1", "comparison", twice(BASE + 6) + twice(BASE, method="prototype"))
 
     def texts():
-        return [
-            path.read_text()
-            for name in ("claims", "table1")
-            for path in report.draw(results, name, "", results.folder)[:2]
-        ]
+        return [table.markdown() for name in ("claims", "table1") for table in report.study_tables(results, name)]
 
     before = texts()
     results.add("comparison", twice(BASE - 37, settings={"options": {"rate": 3}}) + twice(BASE - 9))
-    assert texts() == before and "+6.00" in before[0] and verdicts(results)["a"] == "holds where measured"
+    assert texts() == before and "+6.00" in before[1] and verdicts(results)["a"] == "holds where measured"
 
 
 def test_rows_of_no_study_are_drawn_but_judge_no_claim(results, twice):
@@ -96,20 +92,25 @@ def test_a_backbone_that_saw_the_test_classes_is_in_no_verdict_and_its_caption_s
 def test_a_claim_about_backbones_names_both_sides(results, add, twice):
     add("table1", "comparison", twice(BASE, settings={"setup": "conv4-long", "epochs": 1}))
     add("table1", "comparison", twice(BASE + 9, backbone="resnet12", settings={"setup": "resnet12-long", "epochs": 10}))
-    (part,) = (part for part in claims.parts(results) if part.scope == "backbones" and part.difference)
-    deeper, conv4 = part.comparison.split(" - ")
+    (comparison,) = claims.tables(results)[1].cells.query("claim == '(d)' and difference != ''")["comparison"]
+    deeper, conv4 = comparison.split(" - ")
     assert deeper.startswith("resnet12-long with") and "epochs=10" in deeper and "epochs=1," in conv4
 
 
 def test_verdicts_follow_the_rows_and_ignore_our_extensions(results, add, twice):
     gains = {("image", 1): 0, ("full", 1): 3, ("wrong-names", 1): 0}
     gains |= {("image", 5): 20, ("full", 5): 19, ("wrong-names", 5): 18}
+    variants, depths = [], []
     for (name, shots), gain in gains.items():
-        add("table3", "ablation", twice(BASE + gain, variant=name, n_shot=shots))
+        variants += twice(BASE + gain, variant=name, n_shot=shots)
     for count, gain in enumerate([0, 1, 2, 3, 3.1, 2.9]):
-        add("figure3", "layers", twice(BASE + gain, layers=count))
+        depths += twice(BASE + gain, layers=count)
+    add("table3", "ablation", variants)
+    add("figure3", "layers", depths)
     add("table1", "comparison", twice(BASE) + twice(BASE + 1, method="tpn") + twice(BASE + 9, method="hybrid+"))
-    assert claims.tables(results)[0].cells["by part"][5] == f"1-shot: {HOLDS}; 5-shot: {NOT_SEEN}"
+    html = page.findings(results)
+    assert f"1-shot: {HOLDS}; 5-shot: {NOT_SEEN}" in html and "class names help (f, holds in part)." in html
+    assert "<b>Holds:</b> three layers are enough (e); names help more at 1-shot than at 5-shot (g)." in html
     judged = {"a": NOT_SEEN, "b": QUOTED, "e": HOLDS, "f": NOT_SEEN, "g": HOLDS}
     assert verdicts(results) == dict.fromkeys("cdhi", NOT_RUN) | judged
 
@@ -130,7 +131,7 @@ def test_scuttle_is_held_to_five_points_on_shuffled_batches(results, add, semi_r
     rows += [semi_row("scuttle+", 9), semi_row("scuttle", 9, variant="k=2")]
     rows += [semi_row("cnn", 0, backbone="resnet18"), semi_row("scuttle", 3, backbone="resnet18")]
     add("scuttle", "scuttle", rows)
-    assert (verdicts(results)["h"], verdicts(results)["i"]) == (verdict, HOLDS)
+    assert verdicts(results).items() >= {"h": verdict, "i": HOLDS}.items()
 
 
 def test_scuttle_is_not_paired_with_a_cnn_that_had_other_labels(results, add, semi_row):
@@ -138,15 +139,16 @@ def test_scuttle_is_not_paired_with_a_cnn_that_had_other_labels(results, add, se
     assert verdicts(results)["h"] == NOT_RUN
 
 
-def test_the_few_shot_claims_rest_on_five_seeds_of_the_long_conv4():
-    table = notebook.measured().table
-    for study in ("table1", "table3", "figure3"):
-        rows = papers.heads_on(table[table["study"] == study], "conv4")
-        assert papers.setups_and_seeds(rows) == "conv4-long, 5 seeds"
+def test_a_rerun_says_that_its_verdicts_are_not_the_findings_and_has_no_note_on_rows_that_it_lacks(results, add, score):
+    add("table1", "comparison", [score(BASE + 6), score(BASE, method="prototype")])
+    assert "differ from fslib's findings" in claims.tables(results)[0].note
+    (table,) = report.study_tables(results, "table1")
+    assert not [word for word in ("end-to-end", "DN4", "ResNet", "TriNet") if word in table.markdown()]
 
 
-def test_the_committed_tables_are_those_of_the_committed_rows(tmp_path):
-    committed = notebook.measured()
-    for name in ("claims", "table1", "table2", "table3", "figure3"):
-        drawn = report.draw(committed, name, "", tmp_path)[0]
-        assert drawn.read_text() == (committed.folder / drawn.name).read_text(), "fslib figures"
+def test_an_edit_of_notebook_07_changes_the_papers_table(results, add, twice, tmp_path, monkeypatch):
+    add("figure3", "layers", twice(BASE, layers=1) + twice(BASE + 2, layers=2))
+    edited = tmp_path / "07.ipynb"
+    edited.write_text(report.papers.NOTEBOOK.read_text().replace("minus one layer fewer", "step"))
+    monkeypatch.setattr(report.papers, "NOTEBOOK", edited)
+    assert list(report.study_tables(results, "figure3")[0].cells["step"]) == ["", "+2.00 ± 0.00"]

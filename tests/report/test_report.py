@@ -1,17 +1,18 @@
 import re
 import shutil
 import subprocess
-from itertools import product
+from itertools import pairwise, product
 
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
 from nbconvert.filters import markdown2html
 from PIL import Image
 
-from fslib import InputError, Results
+from fslib import Head, InputError, Results, measure
 from fslib.bench import cli, notebook, report
-from fslib.bench.report import tables
+from fslib.bench.report import page, papers, tables
 from fslib.bench.report.markup import Table
 
 
@@ -24,8 +25,8 @@ def test_every_row_is_drawn_with_the_settings_in_which_it_differs(tmp_path, scor
     (table,) = tables.tables(results, results.table)
     assert table.cells[["options", "head_steps"]].to_numpy().tolist() == [
         ["rate=0.1", "5"],
-        ["rate=0.1", "50"],
         ["rate=0.2", "5"],
+        ["rate=0.1", "50"],
         ["rate=0.2", "50"],
     ]
 
@@ -63,26 +64,33 @@ def test_the_ablation_has_the_differences_that_its_notebook_points_to(tmp_path, 
     assert label["minus image"].startswith("+3.00") and label["full minus this"].startswith("-1.00")
 
 
+@pytest.fixture(scope="module")
+def committed():
+    return notebook.measured()
+
+
+@pytest.fixture(scope="module")
+def paper_tables(committed):
+    return {name: report.study_tables(committed, name) for name in ("claims", *papers.STUDIES)}
+
+
+def test_the_committed_tables_are_those_of_the_committed_rows(committed, paper_tables):
+    for name, found in paper_tables.items():
+        text = "\n".join(table.markdown() for table in found)
+        assert text == (committed.folder / f"{name}.md").read_text(), "run fslib figures"
+    verdicts = paper_tables["claims"][0].markdown()
+    assert "| holds | only just, at +1.042 ± 1.037 |" in verdicts and "table3: conv4-long, 5 seeds" in verdicts
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_the_paper_style_goes_into_a_manuscript_as_it_is(tmp_path):
-    paths = [
-        path
-        for name in ("claims", "table1", "table2", "table3", "figure3", "scuttle", "protocols")
-        for path in report.draw(notebook.measured(), name, "", tmp_path, "paper")
-    ]
-    sources = [path for path in paths if path.suffix == ".tex"]
-    body = [rf"\input{{{path.relative_to(tmp_path).as_posix()}}}\clearpage" for path in sources]
-    body += [
-        rf"\noindent\includegraphics[width=\linewidth]{{{path.name}}}\par" for path in paths if path.suffix == ".pdf"
-    ]
+def test_the_paper_style_goes_into_a_manuscript_as_it_is(paper_tables, tmp_path):
+    body = r"\clearpage".join(table.latex(manuscript=True) for found in paper_tables.values() for table in found)
     opening = [r"\documentclass[twocolumn]{article}", r"\usepackage{booktabs,graphicx}", r"\begin{document}"]
-    (tmp_path / "main.tex").write_text("\n".join([*opening, *body, r"\end{document}"]))
+    (tmp_path / "main.tex").write_text("\n".join([*opening, body, r"\end{document}"]))
     subprocess.run(["pdflatex", "-halt-on-error", "-no-shell-escape", "main"], cwd=tmp_path, check=True, input=b"")
     assert not re.findall(r"Overfull .hbox|Float too large", (tmp_path / "main.log").read_text("latin-1"))
-
-    assert not any(re.search(r"caption\{(Table|Figure)|set aside", path.read_text()) for path in sources)
-    table1 = (tmp_path / "table1.tex").read_text()
-    assert r"\textbf{" in table1 and "ProtoNet &" in table1 and "prototype" not in table1
+    assert not re.search(r"caption\{(Table|Figure)", body)
+    assert r"\textbf{" in body and "ProtoNet &" in body and "prototype" not in body
 
 
 def test_names_stay_text_in_tables_and_plots(tmp_path):
@@ -128,7 +136,87 @@ def test_the_paper_style_fits_a_column_and_drops_the_title(tmp_path, score):
         assert not report.plots.by_layers(results, results.table).get_suptitle()
 
 
-def test_figure_3_is_one_curve_though_0_layers_leave_an_option_unused():
-    committed = notebook.measured()
+def test_figure_3_is_one_curve_though_0_layers_leave_an_option_unused(committed):
     (axes,) = report.plots.by_layers(committed, committed.table.query("study == 'figure3'")).axes
     assert [list(curve.lines[0].get_xdata()) for curve in axes.containers] == [[0, 1, 2, 3, 4, 5]]
+
+
+@pytest.mark.parametrize(("name", "stem"), [("my/idea", "my%2Fidea"), ("training", "training-rows")])
+def test_an_experiment_of_any_name_is_drawn(tmp_path, score, name, stem):
+    results = Results(tmp_path)
+    results.add(name, [score([50, 60])])
+    assert tmp_path / f"{stem}-mini-imagenet.png" in report.redraw(results, tmp_path)
+    assert "55.00" in (tmp_path / f"{stem}-mini-imagenet.md").read_text()
+
+
+def test_of_an_edited_head_the_table_says_which_is_current(tmp_path, score):
+    results = Results(tmp_path)
+    for digest, accuracy in [("a77261c861", 40), ("0b1c2d3e4f", 50), ("ffffffffff", 60), ("0b1c2d3e4f", 50)]:
+        results.add("comparison", [score([accuracy] * 2, method="Voting", settings={"method_revision": digest})])
+    results.add("comparison", [score([70, 70], settings={"method_revision": 1})])
+    (table,) = tables.tables(results, results.table)
+    versions = dict(zip(table.cells["1-shot balanced"].str[:2], table.cells["version"], strict=True))
+    assert versions == {"50": "current", "60": "earlier 1", "40": "earlier 2", "70": ""}
+    assert not re.search("[0-9a-f]{10}", table.markdown())
+
+
+def seeded(score, means, **changes):
+    return [score(np.tile([mean - 1, mean + 1], 1000), seed=seed, **changes) for seed, mean in enumerate(means)]
+
+
+def test_an_accuracys_interval_covers_the_seeds(tmp_path, score):
+    results = Results(tmp_path)
+    results.add("comparison", seeded(score, [63.95, 61.25, 61.73]))
+    assert tables.tables(results, results.table)[0].cells["1-shot balanced"][0] == "62.31 ± 3.58"
+
+
+def test_bold_is_for_the_best_of_like_rows_and_for_all_that_tie(tmp_path, score):
+    results = Results(tmp_path)
+    results.add("comparison", seeded(score, [63.95], method="Lucky") + seeded(score, [63.95, 61.25, 61.73], method="A"))
+    results.add("comparison", seeded(score, [55], method="B") + seeded(score, [20], method="A", n_way=20))
+    results.add("comparison", seeded(score, [40], method="A", n_way=10) + seeded(score, [45], method="B", n_way=10))
+    (table,) = tables.tables(results, results.table, manuscript=True)
+    bold = {tuple(table.cells.loc[line, ["method", "ways"]]) for line, _ in table.bold}
+    assert bold == {("Lucky", "5"), ("A", "5"), ("B", "10")}
+
+
+def test_a_manuscript_has_a_heads_title_and_no_digest(tiny):
+    class Mine(Head):
+        TITLE = "Our method"
+
+        def forward(self, task):
+            return task.query @ task.class_means(task.support).mT
+
+    (found,) = measure(tiny, head=Mine)
+    found.row["settings"]["transfer"] = "pets 25ca935fc845cbea, 5-way 1-shot 15-query"
+    results = Results(tiny.out)
+    (table,) = tables.tables(results, results.add("comparison", [found]), manuscript=True)
+    assert list(table.cells["method"]) == ["Our method"] and "transfer pets, 5-way" in table.caption
+
+
+def test_no_label_of_a_plot_overprints_another_or_is_cut(committed):
+    rows = committed.select("scuttle", "cifar10", backbone="cnn3")
+    with report.style.theme("paper"):  # the narrower of the two
+        figure = report.plots.accuracies(committed, rows, manuscript=True)
+        figure.draw_without_rendering()
+        labels = figure.axes[0].get_yticklabels()
+        boxes = [label.get_window_extent() for label in labels]
+    assert len(boxes) == 25 and all(above.y0 >= below.y1 for above, below in pairwise(boxes))
+    assert "n_labels=1000, scuttle, k=20" in [" ".join(label.get_text().split()) for label in labels]
+
+
+def test_the_page_shows_a_notebooks_outputs_as_text_and_needs_no_other_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(page, "SHIPPED", tmp_path)  # no findings, which take seconds
+    v4 = nbformat.v4
+    printed = [v4.new_output("stream", text=text) for text in ("Settings: <i>seed=1\n", "<script>")]
+    cells = [
+        v4.new_code_cell("seed = None", metadata={"tags": ["parameters"]}),
+        v4.new_code_cell("hidden()", metadata={"tags": ["setup"]}, outputs=printed[:1]),
+        v4.new_markdown_cell("$x^2$ [docs](../docs/method.md) [again](01_mine.ipynb)"),
+        v4.new_code_cell("a < b", outputs=[*printed, v4.new_output("stream", name="stderr", text="a bar")]),
+    ]
+    nbformat.write(v4.new_notebook(cells=cells), tmp_path / "01_mine.ipynb")
+    html = page.write([tmp_path / "01_mine.ipynb"], tmp_path / "report.html").read_text()
+    assert '"aside">Settings: &lt;i&gt;seed=1' in html and "seed=1\n&lt;script&gt;</pre>" in html and "<math" in html
+    assert "hidden()" not in html and "a bar" not in html and "a &lt; b" in html
+    assert set(re.findall(r'(?:href|src)="(?!data:)(.*?)"', html)) == {"#findings", "#01-mine"}

@@ -100,7 +100,7 @@ def search(results: Results, dataset: str) -> list[Table]:
     cells = trials.pivot_table("cell", candidate, "protocol", "last", fill_value="", sort=False)
     cells = cells.reset_index().rename_axis(columns=None).sort_values(candidate[:3], kind="stable", ignore_index=True)
     note = (
-        f'Percent right on validation classes, in each protocol. "{ANY_PROTOCOL}" is the mean of balanced and '
+        f'Accuracy (%) on validation classes, in each protocol. "{ANY_PROTOCOL}" is the mean of balanced and '
         "unbalanced queries, by which options are chosen for all protocols at once."
     )
     return [Table(f"{dataset}: the baselines' search.", cells, note)]

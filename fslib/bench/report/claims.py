@@ -1,22 +1,22 @@
 """Each claim of the papers beside its measurement. A claim rests on the rows of one study, and on no others."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import pandas as pd
 
 from fslib.bench.report import names, papers
 from fslib.bench.report.markup import Table
-from fslib.bench.report.papers import gap, heads_on
-from fslib.bench.report.tables import caveat
-from fslib.bench.report.verdicts import INTERVALS, NOT_RUN, Part, overall, with_intervals
+from fslib.bench.report.tables import accuracy, caveat
+from fslib.bench.report.verdicts import HOLDS, INTERVALS, NOT_RUN, QUOTED, overall, verdict, with_intervals
 from fslib.bench.results import Estimate, Results
-from fslib.bench.results.rows import identity
+from fslib.bench.results.rows import settings_of
 from fslib.bench.results.table import matching
 
 CLAIMS = {  # each with its study
-    "a": ("table1", "Above MatchingNet, MAML, ProtoNet, RelationNet, GNN and TPN"),
-    "b": ("table1", "Above FEAT, MELR and TriNet at 1-shot, below them at 5-shot"),
-    "c": ("table2", "tiered-ImageNet: as (a), but below TPN at 1-shot"),
+    "a": ("table1", "The hybrid GNN beats MatchingNet, MAML, ProtoNet, RelationNet, GNN and TPN"),
+    "b": ("table1", "It beats FEAT, MELR and TriNet at 1-shot, and trails them at 5-shot"),
+    "c": ("table2", "On tiered-ImageNet it does as in (a), but trails TPN at 1-shot"),
     "d": ("table1", "5-shot beats 1-shot, and ResNet-12 beats Conv4"),
     "e": ("figure3", "At 1-shot, accuracy rises from 1 to 3 layers, then stays flat to 5"),
     "f": ("table3", "Class names help"),
@@ -25,142 +25,154 @@ CLAIMS = {  # each with its study
     "i": ("scuttle", "SCUTTLE's fusion also helps deeper CNNs"),
 }
 MARGIN = 5  # of claim (h)
-PEERS = ("MatchingNet", "MAML", "ProtoNet", "RelationNet", "GNN", "TPN")
-SCUTTLE_DATASETS = ("cifar10", "cifar100", "svhn")
+PEERS = ("matching", "maml", "prototype", "relation", "gnn", "tpn")
 NO_STUDY = "No claim is judged, since none of these rows belongs to a study of the papers. fslib reproduce runs those."
 
 
-def _evidence(results: Results, claim: str) -> pd.DataFrame:
-    """The rows of a claim's study, less any whose backbone saw outside images."""
-    rows = matching(results.table, study=CLAIMS[claim][0], split="test")
-    return rows.loc[[index for index, row in rows.iterrows() if not caveat(row)]]
+@dataclass(frozen=True)
+class Part:
+    """One comparison that a claim rests on. `scope` names the part of the claim."""
+
+    claim: str
+    scope: str
+    comparison: str
+    expected: str
+    difference: Estimate | None
+    quoted: bool = False
+    margin: float = 0
+    once: bool = False
+
+    @property
+    def verdict(self) -> str:
+        if self.quoted and self.difference:
+            return QUOTED
+        return verdict(self.difference, self.expected, self.margin, self.once)
 
 
-def _against_quoted(results: Results, rows: pd.DataFrame, claim: str, name: str, shots: int, expected: str) -> Part:
-    ours = results.estimate(matching(rows, method="hybrid", n_shot=shots))
-    quoted = names.published("tiered-imagenet" if claim == "c" else "mini-imagenet")
-    figure = next(iter(quoted[quoted["method"] == name][f"{shots}-shot"]), "")
-    difference = Estimate(ours.mean - float(figure), ours.ci95, ()) if ours and figure else None
+def _gap(results: Results, first: pd.DataFrame, second: pd.DataFrame) -> Estimate | None:
+    return results.difference((1, first), (-1, second))
+
+
+def _against(results: Results, rows: pd.DataFrame, claim: str, rival: str, shots: int, expected: str) -> Part:
+    """The paper's model against our run of a rival, or against its published accuracy if the rows have no such run."""
+    ours, theirs = (matching(rows, method=method, n_shot=shots) for method in ("hybrid", rival))
+    name = names.title("method", rival)
+    if len(theirs):  # a study may give each method its own budget
+        gain = results.difference((1, ours), (-1, theirs), varies=["method", "head_steps", "val_episodes", "episodes"])
+        return Part(claim, f"{shots}-shot", f"the paper's model - {name}, {shots}-shot", expected, gain)
+    quoted = matching(names.published("tiered-imagenet" if claim == "c" else "mini-imagenet"), method=name)
+    figure, own = next(iter(quoted[f"{shots}-shot"]), ""), accuracy(results, ours)
+    gain = Estimate(own.mean - float(figure), own.ci95, ()) if own and figure else None
     text = f"the paper's model - {name} ({f'quoted {figure}' if figure else 'no quoted figure'}), {shots}-shot"
-    return Part(claim, f"{shots}-shot", text, expected, difference, quoted=True)
+    return Part(claim, f"{shots}-shot", text, expected, gain, quoted=True)
 
 
-def _against(results: Results, rows: pd.DataFrame, claim: str, name: str, shots: int, expected: str) -> Part:
-    """Against our run of a method, or against its published figure if these rows have no such run."""
-    ours, theirs = (matching(rows, method=method, n_shot=shots) for method in ("hybrid", papers.BASELINES[name] or ""))
-    if theirs.empty:
-        return _against_quoted(results, rows, claim, name, shots, expected)
-    text = f"the paper's model - {name}, {shots}-shot"
-    return Part(claim, f"{shots}-shot", text, expected, papers.lead(results, ours, theirs))
-
-
-def _comparison_parts(results: Results) -> Iterator[Part]:
-    table1 = _evidence(results, "a")
-    conv4, resnet = heads_on(table1, "conv4"), heads_on(table1, "resnet12")
-    for shots in (1, 5):
-        for name in PEERS:
-            yield _against(results, conv4, "a", name, shots, "above")
+def _comparisons(results: Results, rows: pd.DataFrame) -> Iterator[Part]:
+    heads = matching(rows, recipe="fast", protocol="balanced")
+    conv4, resnet = (
+        matching(heads, study="table1", dataset="mini-imagenet", backbone=x) for x in ("conv4", "resnet12")
+    )
+    tiered = matching(heads, study="table2", dataset="tiered-imagenet", backbone="conv4")
     for shots, expected in ((1, "above"), (5, "below")):
-        for name, rows in {"FEAT": conv4, "MELR": conv4, "TriNet": resnet}.items():  # TriNet has a ResNet-18
-            yield _against(results, rows, "b", name, shots, expected)
-        yield _against_quoted(results, conv4, "b", "FEAT", shots, expected)
-    tiered = heads_on(_evidence(results, "c"), "conv4", "tiered-imagenet")
-    for shots in (1, 5):
-        for name in PEERS:
-            yield _against(results, tiered, "c", name, shots, "below" if (name, shots) == ("TPN", 1) else "above")
+        for rival in PEERS:
+            yield _against(results, conv4, "a", rival, shots, "above")
+            yield _against(results, tiered, "c", rival, shots, "below" if (rival, shots) == ("tpn", 1) else "above")
+        # A title is no stored method, so it stands for the published figure. TriNet's is on a ResNet-18.
+        for rival, own in {"feat": conv4, "MELR": conv4, "TriNet": resnet, "FEAT": conv4}.items():
+            yield _against(results, own, "b", rival, shots, expected)
 
     ours = {shots: matching(conv4, method="hybrid", n_shot=shots) for shots in (1, 5)}
-    yield Part("d", "shots", "5-shot - 1-shot", "above", gap(results, ours[5], ours[1]))
-    sides = " - ".join(papers.setups(rows) or name for name, rows in {"ResNet-12": resnet, "Conv4": conv4}.items())
+    yield Part("d", "shots", "5-shot - 1-shot", "above", _gap(results, ours[5], ours[1]))
+    sides = f"{names.setups(resnet) or 'ResNet-12'} - {names.setups(conv4) or 'Conv4'}"
     for shots in (1, 5):
-        deeper = gap(results, matching(resnet, method="hybrid", n_shot=shots), ours[shots])
+        deeper = _gap(results, matching(resnet, method="hybrid", n_shot=shots), ours[shots])
         yield Part("d", "backbones", f"{sides}, {shots}-shot", "above", deeper, once=True)
 
 
-def _layer_parts(results: Results) -> Iterator[Part]:
-    rows = matching(_evidence(results, "e"), n_shot=1)
+def _ablations(results: Results, rows: pd.DataFrame) -> Iterator[Part]:
+    depths = matching(rows, study="figure3", n_shot=1)
     for more, fewer, expected in ((2, 1, "above"), (3, 2, "above"), (4, 3, "flat"), (5, 3, "flat")):
-        gain = gap(results, matching(rows, layers=more), matching(rows, layers=fewer))
+        gain = _gap(results, matching(depths, layers=more), matching(depths, layers=fewer))
         yield Part("e", "the plateau" if expected == "flat" else "the rise", f"{more} layers - {fewer}", expected, gain)
 
-
-def _name_parts(results: Results) -> Iterator[Part]:
-    rows = _evidence(results, "f")
-
     def pick(variant: str, shots: int) -> pd.DataFrame:
-        return matching(rows, variant=variant, n_shot=shots)
+        return matching(rows, study="table3", variant=variant, n_shot=shots)
 
     for shots in (1, 5):
         for control, text in {"image": "images only", "wrong-names": "wrong names"}.items():
-            gain = gap(results, pick("full", shots), pick(control, shots))
+            gain = _gap(results, pick("full", shots), pick(control, shots))
             yield Part("f", f"{shots}-shot", f"full module - {text}, {shots}-shot", "above", gain)
     terms = (1, pick("full", 1)), (-1, pick("image", 1)), (-1, pick("full", 5)), (1, pick("image", 5))
     yield Part("g", "", "the gain over images only, 1-shot - 5-shot", "above", results.difference(*terms))
 
 
-def _scuttle_parts(results: Results) -> Iterator[Part]:
-    pairs = papers.fusions(_evidence(results, "h"))
-    for pair in pairs:
-        claim, margin = ("h", MARGIN) if pair.cnn["backbone"].iloc[0] == "cnn3" else ("i", 0)
-        data = names.title("dataset", pair.dataset)
-        text = f"SCUTTLE - {pair.network}, {data}, {pair.n_labels} labels"
-        yield Part(claim, data if claim == "h" else pair.network, text, "above", pair.gain(results), margin=margin)
-    for dataset in SCUTTLE_DATASETS:
-        if all(pair.dataset != dataset for pair in pairs):
-            data = names.title("dataset", dataset)
-            yield Part("h", data, f"SCUTTLE - 3-layer CNN, {data}", "above", None, margin=MARGIN)
+def _network(row: pd.Series) -> str:
+    stem = {"imagenet": ", ImageNet stem", "small": ", small stem"}.get(settings_of(row).get("stem", ""), "")
+    plain = ", no augmentation, plain Adam" if settings_of(row).get("optimiser") == "adam" else ""
+    return names.title("backbone", row["backbone"]) + stem + plain
 
 
-def parts(results: Results) -> list[Part]:
-    """The comparisons behind the claims. They use the papers' own models, never our extensions of them."""
-    found = [*_comparison_parts(results), *_layer_parts(results), *_name_parts(results), *_scuttle_parts(results)]
-    return sorted(found, key=lambda part: part.claim)
+def _scuttle(results: Results, rows: pd.DataFrame) -> Iterator[Part]:
+    rows = matching(rows, study="scuttle", experiment="scuttle", variant="", protocol="shuffled")
+    rows = rows[rows["layers"] <= 1]
+    rows = rows.assign(network=[_network(row) for _, row in rows.iterrows()])
+    missing = ["cifar10", "cifar100", "svhn"]
+    for (dataset, network, count), block in rows.groupby(["dataset", "network", "n_labels"]):
+        fused, cnn = matching(block, method="scuttle"), matching(block, method="cnn")
+        if len(fused) and len(cnn):
+            data, missing = names.title("dataset", dataset), [each for each in missing if each != dataset]
+            claim, scope, margin = ("h", data, MARGIN) if cnn["backbone"].iloc[0] == "cnn3" else ("i", str(network), 0)
+            text = f"SCUTTLE - {network}, {data}, {count} labels"
+            yield Part(claim, scope, text, "above", _gap(results, fused, cnn), margin=margin)
+    for data in (names.title("dataset", each) for each in missing):
+        yield Part("h", data, f"SCUTTLE - 3-layer CNN, {data}", "above", None, margin=MARGIN)
 
 
-def _summary(found: list[Part]) -> pd.DataFrame:
-    lines = []
-    for claim, (study, text) in CLAIMS.items():
-        own = [part for part in found if part.claim == claim]
-        scopes = {part.scope: overall([p.verdict for p in own if p.scope == part.scope]) for part in own}
-        by_part = "; ".join(f"{scope}: {word}" for scope, word in scopes.items())
-        line = {"claim": f"({claim}) {text}", "study": study, "verdict": overall([part.verdict for part in own])}
-        lines.append(line | {"by part": by_part if len(set(scopes.values())) > 1 else ""})
-    return pd.DataFrame(lines)
+def _summary(claim: str, parts: list[Part]) -> dict[str, str]:
+    (study, text), own = CLAIMS[claim], [part for part in parts if part.claim == claim]
+    scopes = {part.scope: overall([each.verdict for each in own if each.scope == part.scope]) for part in own}
+    remarks = [f"{scope}: {word}" for scope, word in scopes.items()] if len(set(scopes.values())) > 1 else []
+    for part in own:
+        if part.verdict == HOLDS and part.expected != "flat" and part.difference:
+            gain = part.difference.with_seeds()
+            if abs(gain.mean - part.margin) - gain.ci95 < 0.05:
+                remarks.append(f"only just, at {gain.mean:+.3f} ± {gain.ci95:.3f}")
+    word = overall([part.verdict for part in own])
+    return {"claim": f"({claim}) {text}", "study": study, "verdict": word, "by part": "; ".join(remarks)}
 
 
-def _details(found: list[Part]) -> pd.DataFrame:
-    ran = {part.claim for part in found if part.verdict != NOT_RUN}
-    return pd.DataFrame(
-        {
-            "claim": f"({part.claim})",
-            "comparison": part.comparison,
-            "claimed": f"{part.expected} {part.margin or ''}",
-            "difference": with_intervals(part.difference),
-            "each seed": ", ".join(f"{seed:+z.2f}" for seed in part.difference.seeds) if part.difference else "",
-            "verdict": part.verdict,
-        }
-        for part in found
-        if part.claim in ran
-    )
+def _detail(part: Part) -> dict[str, str]:
+    return {
+        "claim": f"({part.claim})",
+        "comparison": part.comparison,
+        "claimed": f"{part.expected} {part.margin or ''}",
+        "difference": with_intervals(part.difference),
+        "each seed": ", ".join(f"{seed:+z.2f}" for seed in part.difference.seeds) if part.difference else "",
+        "verdict": part.verdict,
+    }
 
 
 def tables(results: Results) -> list[Table]:
-    """The verdicts, then every comparison behind them."""
-    name = results.folder.resolve().name
-    caption = f"The claims, judged on {'the committed results' if name == 'figures' else f'the results in {name}'}."
-    if not results.table["study"].isin(papers.TABLES).any():
+    """The verdicts, then every comparison behind them. They use the papers' own models, never our extensions."""
+    caption, notes, name = "The claims, judged on the committed results.", [], results.folder.resolve().name
+    if name != "figures":
+        caption = f"The claims, judged on the results in {name} alone."
+        notes.append("With fewer seeds or studies, verdicts differ from fslib's findings in figures/claims.md.")
+    rows = matching(results.table, split="test")
+    rows = rows[rows["study"].isin(papers.STUDIES)]
+    if rows.empty:
         return [Table(caption, pd.DataFrame(), NO_STUDY)]
-    found = parts(results)
-    conv4, resnet = (heads_on(_evidence(results, "a"), name) for name in ("conv4", "resnet12"))
-    used = {"Behind (a), (b) and (d)": conv4, "ResNet-12 in (b) and (d)": resnet}
-    used |= {"Behind (e)": _evidence(results, "e"), "Behind (f) and (g)": _evidence(results, "f")}
-    sources = [f"{what}: {papers.setups_and_seeds(rows)}." for what, rows in used.items() if len(rows)]
-    epochs = [identity(rows.iloc[0]).get("epochs") for rows in (resnet, conv4) if len(rows)]
-    if len(set(epochs)) > 1:
-        sources.append("The ResNet-12 had {} epochs and the Conv4 {}, so (d) is no fair test of depth.".format(*epochs))
-    extensions = "The few-shot rows use our extensions: a pretrained backbone, word noise and centring."
-    rule = "A verdict rests on the first. With one training a side, 2 points decide nothing."
+    rows = rows[[not caveat(row) for _, row in rows.iterrows()]]
+    parts = [*_comparisons(results, rows), *_ablations(results, rows), *_scuttle(results, rows)]
+    ran = {part.claim for part in parts if part.verdict != NOT_RUN}
+    details = [_detail(part) for part in sorted(parts, key=lambda part: part.claim) if part.claim in ran]
+
+    for study, own in matching(rows, recipe="fast").groupby("study"):
+        seeds = own["seed"].nunique()
+        notes.append(f"{study}: {names.setups(own) or 'no setup'}, {seeds} seed{'s' * (seeds > 1)}.")
+    notes.append("The few-shot rows use our extensions: a pretrained backbone, word noise and centring.")
+    rule = f"{INTERVALS} A verdict rests on the first. With one training a side, 2 points decide nothing."
     return [
-        Table(caption, _summary(found), " ".join([*sources, extensions])),
-        Table("The comparisons behind them, as paired differences in points.", _details(found), f"{INTERVALS} {rule}"),
+        Table(caption, pd.DataFrame([_summary(claim, parts) for claim in CLAIMS]), " ".join(notes)),
+        Table("The comparisons behind them, as paired differences in points.", pd.DataFrame(details), rule),
     ]

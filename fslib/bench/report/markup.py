@@ -1,7 +1,7 @@
 """Tables as Markdown and LaTeX. Whatever a cell holds stays text."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import pandas as pd
@@ -28,16 +28,6 @@ def _alignment(cells: tuple[object, ...]) -> str:
     if all(re.fullmatch(r"[-+\d. ±()/†]*|not run", str(cell)) for cell in cells):
         return "r"
     return "p{7cm}" if max(len(str(cell)) for cell in cells) > 80 else "l"
-
-
-def best_cells(cells: pd.DataFrame, columns: Sequence[str], within: Sequence[str] = ()) -> frozenset[tuple[int, str]]:
-    """The (line, column) of each column's highest accuracy, among the lines that agree in the columns `within`."""
-    found: set[tuple[int, str]] = set()
-    blocks = [cells[name] for name in within] or [pd.Series(0, cells.index)]
-    for column in columns:
-        means = pd.to_numeric(cells[column].str.split().str[0], errors="coerce")
-        found |= {(line, column) for line in cells.index[means == means.groupby(blocks).transform("max")]}
-    return frozenset(found)
 
 
 @dataclass(frozen=True)

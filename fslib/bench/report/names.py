@@ -1,4 +1,4 @@
-"""What methods, backbones, data sets and setups are called in a table or a figure."""
+"""What the literature calls our methods, backbones and data sets, and the accuracies that it gives for them."""
 
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from fslib.bench.results.rows import identity, settings_of
 from fslib.bench.setups import SETUPS
 from fslib.models import BACKBONES, HEADS
 
-TITLES = {
+TITLES = {  # tables list methods and variants in this order
     "dataset": {
         "mini-imagenet": "mini-ImageNet",
         "tiered-imagenet": "tiered-ImageNet",
@@ -46,23 +46,13 @@ TITLES = {
     },
     "words": {"glove": "GloVe", "minilm": "MiniLM"},
 }
-HEADINGS = {"n_shot": "shots", "n_way": "ways", "n_query": "queries a class", "n_labels": "labels"}
-TRAINING = (
-    "recipe",
-    "image_size",
-    "width",
-    "epochs",
-    "train_episodes",
-    "steps",
-)  # what a caption gives without a setup
 
 
 def title(setting: str, value: Any) -> str:
-    """A setting's value by its published name, such as ProtoNet for `prototype`. A user's own stays as it is."""
-    parts: Any = {"method": HEADS, "backbone": BACKBONES}.get(setting, {})
-    if value in TITLES.get(setting, {}):
-        return TITLES[setting][value]
-    return (parts[value].TITLE or value) if value in parts else str(value)
+    """A setting's value by its name in the literature, such as ProtoNet for the `method` `prototype`."""
+    classes: Any = {"method": HEADS, "backbone": BACKBONES}.get(setting, {})
+    name = str(value)
+    return TITLES.get(setting, {}).get(name) or (name in classes and classes[name].TITLE) or name
 
 
 def setup_settings(row: pd.Series) -> dict[str, Any]:
@@ -71,16 +61,20 @@ def setup_settings(row: pd.Series) -> dict[str, Any]:
     return SETUPS[name].settings if name in SETUPS else {}
 
 
-def setup(row: pd.Series) -> str:
-    """A row's setup with each setting that differs from it. It is empty if the row names none."""
-    found = identity(row)
-    changes = [
-        f"{name}={found[name]}" for name, value in setup_settings(row).items() if found.get(name, value) != value
-    ]
-    return settings_of(row).get("setup", "") + (f" with {', '.join(changes)}" if changes else "")
+def setups(rows: pd.DataFrame) -> str:
+    """The setups that some rows name, each with the settings in which its rows depart from it."""
+    found = []
+    for _, row in rows.drop_duplicates("settings").iterrows():
+        own, usual = identity(row), setup_settings(row)
+        changes = ", ".join(f"{name}={own[name]}" for name in usual if own.get(name, usual[name]) != usual[name])
+        found.append(settings_of(row).get("setup", "") + (f" with {changes}" if changes else ""))
+    return ", ".join(filter(None, dict.fromkeys(found)))
 
 
 def published(dataset: str) -> pd.DataFrame:
-    """Figures from the literature: quoted, or derived from margins that a paper states."""
+    """The literature's accuracies on a benchmark, as text: `method`, `backbone`, `1-shot`, `5-shot` and `source`.
+
+    `kind` says whether they are `quoted`, or `derived` from the margins that a paper states.
+    """
     table = pd.read_csv(Path(__file__).with_name("published.csv"), dtype=str, keep_default_na=False)
     return table[table["dataset"] == dataset].drop(columns="dataset")

@@ -11,7 +11,7 @@ import numpy as np
 import seaborn
 from matplotlib.figure import Figure
 
-from fslib.errors import notice
+from fslib.errors import notice, unknown
 
 COLOURS = seaborn.color_palette("colorblind")
 MARKERS = "osD^vP"
@@ -35,6 +35,8 @@ PAPER = SCREEN | dict.fromkeys(SIZES, 8) | {"font.family": "STIXGeneral", "figur
 @contextmanager
 def theme(style: str = "screen") -> Iterator[None]:
     """Draw and save figures inside this. Characters that the font lacks get one notice in all."""
+    if style not in STYLES:
+        raise unknown("style", style, STYLES)
     settings: Any = seaborn.axes_style("whitegrid") | seaborn.plotting_context("paper", font_scale=1.1)
     settings |= PAPER if style == "paper" else SCREEN
     token = _style.set(style)
@@ -66,10 +68,10 @@ def panels(
     """
     if _style.get() == "screen":
         figure = Figure((max(columns * width, 5.5), rows * height + 0.4), layout="constrained")
-        figure.suptitle(shortened(title, 90), wrap=True)
+        figure.suptitle(title, wrap=True)
         return figure, figure.subplots(rows, columns, squeeze=False, **shared)
     if rows * columns <= 3:
-        figure = Figure((COLUMN, rows * columns * min(height * 0.7, 2.6)), layout="constrained")
+        figure = Figure((COLUMN, rows * columns * height * 0.7), layout="constrained")
         return figure, figure.subplots(rows * columns, squeeze=False).reshape(rows, columns)
     figure = Figure((PAGE, min(rows * height * min(0.8, 1.2 * PAGE / (columns * width)), 8.5)), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)

@@ -1,15 +1,18 @@
-"""A table of whatever rows it is handed. It leaves none out, and judges no claim."""
+"""Tables of accuracies. A paper's table names its lines and columns, and any other takes them from its rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
-from fslib.bench.report import lines
-from fslib.bench.report.lines import Line
-from fslib.bench.report.markup import Table, best_cells
-from fslib.bench.report.verdicts import INTERVALS, with_intervals
-from fslib.bench.results import Results, pairing
+from fslib.bench.report import names
+from fslib.bench.report.lines import Line, labels, lines_of, shared
+from fslib.bench.report.markup import Table
+from fslib.bench.report.verdicts import INTERVALS, outcome, with_intervals
+from fslib.bench.results import Estimate, Results
+from fslib.bench.results.pairing import differing
 from fslib.bench.results.rows import identity, settings_of
+from fslib.bench.results.table import matching
 
 SUBJECTS = {
     "comparison": "Methods compared",
@@ -19,7 +22,7 @@ SUBJECTS = {
     "self-training": "SCUTTLE, trained longer",
 }
 PROTOCOLS = ("balanced", "unbalanced", "inductive", "shuffled", "sorted")
-USES = {"queries": "other queries", "names": "names"}
+TASK = ("dataset", "data", "split", "n_way", "n_shot", "shot_range", "n_query", "n_labels")  # like rows agree in these
 OVERLAP = {
     "yes": " It was trained on these very classes.",
     "likely": " Its pretraining most likely included these classes.",
@@ -35,109 +38,142 @@ def caveat(row: pd.Series) -> str:
     return f"Not comparable with the paper, and in no verdict: this backbone saw outside images.{overlap}"
 
 
-def measurement_note(rows: pd.DataFrame) -> str:
-    def values(column: str) -> str:
-        return " or ".join(map(str, rows[column].drop_duplicates()))
-
-    if rows["n_labels"].isna().all():
-        note = (
-            f"Measured: percent right on {values('episodes')} {values('n_way')}-way episodes of the {values('split')} "
-            f"classes, with {values('n_query')} queries a class. Mean over seeds, with the 95% interval over episodes."
-        )
-    else:
-        note = (
-            f"Measured: percent right on {values('episodes')} {values('split')} images. "
-            "Mean over seeds, with the 95% interval over images."
-        )
-    if any(settings_of(row).get("pretraining_declared") for _, row in rows.iterrows()):
-        note += " That the backbone saw only the training classes was declared by its user."
-    return note + (" A demo is no verdict on the papers." if (rows["profile"] == "demo").any() else "")
+def accuracy(results: Results, rows: pd.DataFrame) -> Estimate | None:
+    """One evaluation's accuracy as tables and plots give it: with an interval over episodes and seeds."""
+    estimate = results.estimate(rows)
+    return estimate.with_seeds() if estimate else None
 
 
-def seed_counts(evaluations: Sequence[pd.DataFrame]) -> str:
-    counts = [len(rows) for rows in evaluations]
-    return " to ".join(map(str, sorted({min(counts), max(counts)})))
+def accuracy_table(
+    results: Results,
+    labels: Any,
+    lines: Iterable[pd.DataFrame],
+    columns: Mapping[str, Mapping[str, Any]],
+    caption: str,
+    note: str = "",
+    number: str = "",
+    decimals: int = 1,
+    bold: bool = True,
+) -> Table:
+    """A table with the text columns `labels`, the number of seeds, and then accuracies with their 95% intervals.
 
-
-def tables(results: Results, rows: pd.DataFrame, manuscript: bool = False, of_study: bool = False) -> list[Table]:
-    """A table for each experiment, and another for its rows whose backbone saw outside images.
-
-    Each line has one set of options, or names one for each protocol.
-    A study's file states those, so its lines can span the shots.
+    `labels` is whatever makes a DataFrame. Each of `lines` holds the rows of one line, and `columns` picks a cell's
+    rows among them, as in `{"1-shot": {"n_shot": 1}}`. The `note` is followed by what was measured. `bold` marks
+    the best of each column. Further columns can be added to the table's `cells`.
     """
+    grid = [{heading: matching(rows, **where) for heading, where in columns.items()} for rows in lines]
+    cells, best = pd.DataFrame(labels).copy(), set()
+    counts = [sorted({rows["seed"].nunique() for rows in line.values()} - {0}) for line in grid]
+    cells["seeds"] = [" or ".join(map(str, each)) for each in counts]
+    for heading, where in columns.items():
+        found = [accuracy(results, line[heading]) for line in grid]
+        cells[heading] = [f"{x.mean:.{decimals}f} ± {x.ci95:.{decimals}f}" if x else "" for x in found]
+        if bold and where.get("protocol") != "sorted":
+            best |= {(place, heading) for place in _best(results, [line[heading] for line in grid])}
+    notes = [note, _measured(pd.concat([rows for line in grid for rows in line.values()]))]
+    notes += ["Bold: the best among like rows, and the next ones that tie with it in a paired test."] if best else []
+    return Table(caption, cells, " ".join(notes).strip(), number, frozenset(best))
+
+
+def _best(results: Results, cells: Sequence[pd.DataFrame]) -> Iterable[int]:
+    """The places of the best cell on each task that has several, and of those that are not `worse` than it."""
+    identities = {place: identity(rows.iloc[-1]) for place, rows in enumerate(cells) if len(rows)}
+    means = {place: cells[place]["accuracy"].mean() for place in identities}
+    tasks: dict[tuple[Any, ...], list[int]] = {}
+    for place in sorted(means, key=lambda place: -means[place]):
+        tasks.setdefault(tuple(map(identities[place].get, TASK)), []).append(place)
+    for top, *others in (each for each in tasks.values() if len(each) > 1):
+        yield top
+        for place in others:  # from the second best down, until one is worse
+            varies = differing([identities[place], identities[top]])
+            if outcome(results.difference((1, cells[place]), (-1, cells[top]), varies=varies)) == "worse":
+                break
+            yield place
+
+
+def _measured(rows: pd.DataFrame) -> str:
     if rows.empty:
-        return []
-    kinds = [rows["experiment"].to_numpy(), [caveat(row) for _, row in rows.iterrows()]]
-    return [_table(results, block, manuscript, of_study) for _, block in rows.groupby(kinds)]
+        return ""
+    episodes, ways, split, queries = (
+        " or ".join(map(str, rows[name].unique())) for name in ("episodes", "n_way", "split", "n_query")
+    )
+    on, unit = f"{episodes} {split} images", "images"
+    if rows["n_labels"].isna().all():
+        on, unit = f"{episodes} {ways}-way episodes of the {split} classes, {queries} queries per class", "episodes"
+    notes = [f"Accuracy (%) on {on}: the mean over seeds, with a 95% interval over {unit} and seeds."]
+    notes += [f"Setup: {setups}."] if (setups := names.setups(rows)) else []
+    if rows["settings"].str.contains('"pretraining_declared": true').any():
+        notes.append("That the backbone saw only the training classes was declared by its user.")
+    return " ".join(notes + (["A demo is no verdict on the papers."] if (rows["profile"] == "demo").any() else []))
 
 
-def _table(results: Results, rows: pd.DataFrame, manuscript: bool, of_study: bool) -> Table:
+def is_study(rows: pd.DataFrame) -> bool:
+    """Whether the rows are of one study. Its file states their options, so tables leave those out."""
+    return rows["study"].nunique() == 1 and rows["study"].iloc[0] != ""
+
+
+def tables(results: Results, rows: pd.DataFrame, manuscript: bool = False) -> list[Table]:
+    """A table for each experiment among any rows, and another for those whose backbone saw outside images."""
+    caveats = [caveat(row) for _, row in rows.iterrows()]
+    blocks = rows.assign(caveat=caveats, semi=rows["n_labels"].notna()).groupby(["experiment", "semi", "caveat"])
+    return [_table(results, block, manuscript or is_study(block)) for _, block in blocks]
+
+
+def _table(results: Results, rows: pd.DataFrame, titles: bool) -> Table:
     experiment, is_few_shot = rows["experiment"].iloc[0], rows["n_labels"].isna().all()
-    across = ["n_shot", "protocol"] if is_few_shot and (of_study or rows["n_shot"].nunique() == 1) else ["protocol"]
-    found = lines.lines_of(rows, across, hidden=["options"] if of_study else [])
+    across = (
+        ["n_shot", "protocol"] if is_few_shot and (is_study(rows) or rows["n_shot"].nunique() == 1) else ["protocol"]
+    )
+    keys = rows.sort_values("protocol", key=lambda each: each.map(PROTOCOLS.index))[across].drop_duplicates()
+    columns = {_heading(where): where for where in keys.sort_values(across[:-1], kind="stable").to_dict("records")}
 
-    cells = lines.differences(found)
+    lines = lines_of(rows, across)
+    cells = labels(lines, titles)
     if "method" not in cells and experiment not in ("ablation", "layers"):
-        cells.insert(0, "method", found[0].settings["method"])
-    if manuscript or of_study:
-        cells = lines.with_published_names(cells)
-    blocks = [name for name in ("dataset", "setup", "shots", "labels") if name in cells]
+        cells.insert(0, "method", lines[0].text("method", titles))
+    if is_study(rows) and not (brief := cells.drop(columns="options", errors="ignore")).duplicated().any():
+        cells = brief
     if experiment == "comparison":
-        cells["may use"] = [", ".join(USES[what] for what in line.uses) for line in found]
-    cells["seeds"] = [seed_counts(list(line.cells.values())) for line in found]
+        cells["may use"] = [", ".join(line.uses).replace("queries", "other queries") for line in lines]
 
-    keys = sorted({key for line in found for key in line.cells}, key=lambda key: (key[:-1], PROTOCOLS.index(key[-1])))
-    for key in keys:
-        estimates = [results.estimate(line.cells.get(key, rows[:0])) for line in found]
-        cells[_heading(key)] = [f"{estimate or 'not run'}" for estimate in estimates]
-    gains = _gains(results, found, keys[0], experiment)
-    if manuscript:
-        gains = {heading.replace("cnn", "CNN"): column for heading, column in gains.items()}
-
-    subject = SUBJECTS.get(experiment, experiment)
-    caption = f"{subject}: {lines.shared(found, manuscript or of_study)}. {caveat(rows.iloc[0])}".strip()
-    intervals = INTERVALS if is_few_shot else "The interval of a difference covers the seeds too."
-    note = f"{measurement_note(rows)} {intervals if gains else ''}".strip()
-    fair = [_heading(key) for key in keys if key[-1] != "sorted"]
-    bold = best_cells(cells, fair, blocks) if manuscript or of_study else frozenset()
-    return Table(caption, cells.assign(**gains), note, bold=bold)
+    gains = _gains(results, lines, next(iter(columns.values())), experiment, titles)
+    notes = [INTERVALS] if gains and is_few_shot else []
+    notes += ["Current is the version that was stored last."] if cells.isin(["current"]).any(axis=None) else []
+    caption = f"{SUBJECTS.get(experiment, experiment)}: {shared(lines, titles)}. {rows['caveat'].iloc[0]}".strip()
+    table = accuracy_table(results, cells, [x.rows for x in lines], columns, caption, " ".join(notes), "", 2, titles)
+    table.cells[list(columns)] = table.cells[list(columns)].replace("", "not run")
+    for heading, column in gains.items():
+        table.cells[heading] = column
+    return table
 
 
-def _heading(key: tuple) -> str:
-    *shots, protocol = key
-    if protocol == "sorted":
+def _heading(where: Mapping[Any, Any]) -> str:
+    if where["protocol"] == "sorted":
         return "sorted by class (leaks labels)"
-    return f"{shots[0]}-shot {protocol}" if shots else protocol
+    return f"{where['n_shot']}-shot {where['protocol']}" if "n_shot" in where else where["protocol"]
 
 
-def _gains(results: Results, found: list[Line], key: tuple, experiment: str) -> dict[str, list[str]]:
-    """The columns of paired differences, between each line and a control that differs from it in one setting."""
-    fewest = min(line.settings.get("layers", 0) for line in found)
+def _gains(results: Results, lines: list[Line], where: Any, experiment: str, titles: bool) -> dict[str, list[str]]:
+    """Columns of paired differences, between each line and the one control that differs from it in one setting."""
+    fewest = min(line.settings.get("layers", 0) for line in lines)
+    semi = {"minus cnn": ("method", "cnn", 1), "minus pseudo-label": ("method", "pseudo-label", 1)}
     controls = {
         "ablation": {"minus image": ("variant", "image", 1), "full minus this": ("variant", "full", -1)},
         "layers": {f"minus {fewest} layers": ("layers", fewest, 1)},
-        "scuttle": {"minus cnn": ("method", "cnn", 1), "minus pseudo-label": ("method", "pseudo-label", 1)},
-    }.get("scuttle" if experiment == "self-training" else experiment, {})
-    columns = {}
-    for heading, (name, value, sign) in controls.items():
-        candidates = [line.cells[key] for line in found if line.settings.get(name) == value and key in line.cells]
-        column = []
-        for line in found:
-            is_wanted = line.settings.get(name) != value and key in line.cells
-            if value == "pseudo-label":  # the control of our extension alone
-                is_wanted &= line.settings["method"] == "scuttle+"
-            control = _control(line.cells[key], candidates, name) if is_wanted else None
-            gain = (
-                None if control is None else results.difference((sign, line.cells[key]), (-sign, control), varies=name)
-            )
-            column.append(with_intervals(gain))
-        if any(column):
-            columns[heading] = column
-    return columns
+        "scuttle": semi,
+        "self-training": semi,
+    }.get(experiment, {})
 
+    def gain(line: Line, name: str, value: Any, sign: int) -> Estimate | None:
+        fitting = [
+            x for x in lines if x.settings.get(name) == value and differing([x.settings, line.settings]) == [name]
+        ]
+        if len(fitting) != 1 or (value == "pseudo-label" and line.settings["method"] != "scuttle+"):
+            return None  # pseudo-labelling is the control of our extension alone
+        own, control = matching(line.rows, **where), matching(fitting[0].rows, **where)
+        return results.difference((sign, own), (-sign, control), varies=name)
 
-def _control(rows: pd.DataFrame, candidates: list[pd.DataFrame], varies: str) -> pd.DataFrame | None:
-    """The one candidate that differs from an evaluation in that setting alone."""
-    own = identity(rows.iloc[0])
-    fitting = [each for each in candidates if not pairing.obstacles([(1, own), (-1, identity(each.iloc[0]))], [varies])]
-    return fitting[0] if len(fitting) == 1 else None
+    columns = {
+        heading: [with_intervals(gain(line, *control)) for line in lines] for heading, control in controls.items()
+    }
+    return {heading.replace("cnn", "CNN") if titles else heading: x for heading, x in columns.items() if any(x)}

@@ -1,7 +1,6 @@
 """The rule that turns a paired difference into a verdict."""
 
 import math
-from dataclasses import dataclass
 
 from fslib.bench.results import Estimate
 
@@ -52,23 +51,3 @@ def overall(verdicts: list[str]) -> str:
         return QUOTED if QUOTED in verdicts else NOT_RUN
     weakest = next(word for word in (NOT_SEEN, OPEN, HOLDS) if word in measured)
     return f"{HOLDS} where measured" if weakest == HOLDS and measured != set(verdicts) else weakest
-
-
-@dataclass(frozen=True)
-class Part:
-    """One comparison that a claim rests on. `scope` names the part of the claim."""
-
-    claim: str
-    scope: str
-    comparison: str
-    expected: str
-    difference: Estimate | None
-    quoted: bool = False
-    margin: float = 0
-    once: bool = False
-
-    @property
-    def verdict(self) -> str:
-        if self.quoted and self.difference:
-            return QUOTED
-        return verdict(self.difference, self.expected, self.margin, self.once)

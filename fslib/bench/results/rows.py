@@ -29,7 +29,7 @@ STUDY = "study"  # a further column, which a file has only if one of its rows be
 WHOLE = ["image_size", "layers", "n_way", "n_shot", "n_query", "n_labels", "seed", "episodes", "format"]
 FRACTIONAL = {"accuracy": 3, "ci95": 3, "train_seconds": 1}  # with the decimals that are kept
 # What `settings` holds for the reader, and is no part of an identity.
-REMARKS = ("uses", "overlap", "cnn", "gcn_layers", "setup", "start_from", "n_classes", "pretraining_declared")
+REMARKS = ("title", "uses", "overlap", "cnn", "gcn_layers", "setup", "start_from", "n_classes", "pretraining_declared")
 FORMAT = 2  # of a row, and of its file of scores
 # What a cell may hold. A comma is a decimal point, unless it could separate thousands, as in 10,000 or 10.000 episodes.
 CELLS = dict.fromkeys(WHOLE, r"(-?\d+([.,]00?)?)?") | {"format": r"\d+([.,]00?)?", "scores": r"s[0-9a-f]+"}
