@@ -112,7 +112,7 @@ def test_05_reads_and_writes_in_jupyterlab_where_the_command_line_does(run, tmp_
 def test_09_tunes_rivals_as_03_does_and_gives_the_options_to_the_head_in_the_cell(run, tmp_path, write_classes):
     hard = {"dataset": write_classes(tmp_path / "animals", signal=0.15), "method": "pt-map"}
     run("03", methods="pt-map", shots=1, protocols="balanced,unbalanced", out="03", **hard)
-    text = run("09", edit={"[0, 1, 2, 4, 8]": "[1]"}, options={"weight_decay": 0.25}, out="09", **hard).text
+    text = run("09", edit={"[0, 1, 2, 4, 8]": "[1]"}, options={"weight_decay": 0.25}, layers=2, out="09", **hard).text
     tuned = options_by_protocol("03", "pt-map")
     assert options_by_protocol("09", "pt-map") == tuned and tuned["balanced"] != tuned["unbalanced"]
     assert '"weight_decay": 0.25' in options_by_protocol("09", "Voting")["balanced"]
@@ -136,6 +136,7 @@ def test_10_keeps_the_mistakes_of_each_model(run, tmp_path, write_classes):
     tables = {table["method"][0]: table for table in map(pd.read_csv, Path("runs/demo").glob("mistakes-*.csv"))}
     mistakes, accuracy = tables["Mine"], found.variables["score"].row["accuracy"]
     assert set(tables) == {"hybrid", "Mine"} and set(mistakes["split"]) == {"val"}
+    assert all((faint / row.file).is_file() and row.file.startswith(f"{row.label}/") for row in mistakes.itertuples())
     assert len(mistakes) == round((100 - accuracy) * 12 * 15 / 100)
     assert f": {mistakes.groupby(['label', 'predicted']).size().max()} times in" in found.text
 
