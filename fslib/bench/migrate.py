@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fslib.bench import own_code, store
-from fslib.errors import InputError
+from fslib.errors import InputError, notice
 
 # ---- names
 
@@ -105,7 +105,6 @@ def class_count(dataset: str, split: str) -> int:
 def archived_scores(folder: Path) -> dict[str, Any]:
     """The scores of format 1, by name. One scores.npz held those of a whole folder of results."""
     from fslib.bench.results import npz
-    from fslib.errors import notice
 
     path = folder / "scores.npz"
     if (scores := npz.read(path)) is None and path.exists():
@@ -231,3 +230,12 @@ def upgraded_classifier(record: dict[str, Any]) -> dict[str, Any]:
     Where none says how its photos were made square, they were squeezed.
     """
     return {"two_views": True, "probe": [], "classes": [], "descriptions": {}, "fit": "squeeze"} | record
+
+
+def hub_digest_of_format_1(pretrained: Any) -> str:
+    """How such a classifier knew its hub model, under a transformers that kept the names of the weight files."""
+    from fslib.bench import hub_files, weights
+
+    state = {f"network.{name}": x for name, x in hub_files.as_published(pretrained.network).items()}
+    state |= {"gain": pretrained.gain, "offset": pretrained.offset}
+    return store.digest([1, pretrained.size, weights.digest(state)])

@@ -35,7 +35,7 @@ class Saved:
         """The names of a hub model's weights, which its digest includes, change between versions of transformers."""
         if self.record["probe"]:
             return model.two_views == self.record["two_views"] and is_same(model.probe, self.record["probe"])
-        if isinstance(model, HubModel) and model.legacy_digest() == self.record["digest"]:
+        if isinstance(model, HubModel) and migrate.hub_digest_of_format_1(model.network) == self.record["digest"]:
             return True
         saved = self.examples.pictures
         saved = saved.take(np.flatnonzero([Path(path).is_file() for path in saved.paths])[:3])

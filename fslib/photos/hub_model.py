@@ -58,12 +58,6 @@ class HubModel:
         projection = getattr(self.loaded.network, "visual_projection", None) if self.reads_names else None
         return projection or torch.nn.Identity()
 
-    def legacy_digest(self) -> str:
-        """`digest`, as it was under a transformers that kept the names of the weight files."""
-        state = {f"network.{name}": x for name, x in hub_files.as_published(self.network.network).items()}
-        state |= {"gain": self.network.gain, "offset": self.network.offset}
-        return store.digest([REVISION, self.network.size, weights.digest(state)])
-
     def views(self, picture: Picture) -> np.ndarray:
         """The processor's (1, 3, H, W) values. Or (2, size, size, 3): the photo squeezed, and its mirrored centre."""
         size = self.network.size
