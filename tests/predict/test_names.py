@@ -66,7 +66,7 @@ def photos(tmp_path, write_classes, monkeypatch):
 
 
 def test_one_photo_gets_the_model_s_own_zero_shot_label(photos, text_model, monkeypatch):
-    monkeypatch.setattr("fslib.devices.has_bf16", lambda device: False)  # the reference below is in float32
+    monkeypatch.setattr("fslib.devices.uses_bf16", lambda *_: False)  # the reference below is in float32
     network = transformers.CLIPModel.from_pretrained(text_model)
     tokenizer = transformers.AutoTokenizer.from_pretrained(text_model)
     pixels = transformers.AutoImageProcessor.from_pretrained(text_model)(
