@@ -10,6 +10,7 @@ import torch
 import fslib
 from fslib import InputError, report, semi
 from fslib.bench import migrate, model_file
+from fslib.bench.report.tables import tables
 
 RELEASED = Path(__file__).parent / "released"
 SECOND = RELEASED / "6eb9925"
@@ -59,7 +60,7 @@ def test_its_run_opens_and_pairs_with_new_rows(before, tmp_path):
     assert {"training-pets.png", "scuttle-pets.md", "claims.md"} < {
         path.name for path in report.redraw(results, tmp_path)
     }
-    (table,) = report.tables.tables(results, results.select("comparison", "pets"))
+    (table,) = tables(results, results.select("comparison", "pets"))
     assert list(table.cells["method"]) == ["matching", "prototype", "tpn", "hybrid"]
 
 

@@ -139,6 +139,11 @@ def test_scuttle_is_not_paired_with_a_cnn_that_had_other_labels(results, add, se
     assert verdicts(results)["h"] == NOT_RUN
 
 
+def test_a_study_of_scuttle_without_a_pair_has_no_table(results, add, semi_row):
+    add("scuttle", "scuttle", [semi_row("cnn", 0)])
+    assert report.study_tables(results, "scuttle") == []
+
+
 def test_a_rerun_says_that_its_verdicts_are_not_the_findings_and_has_no_note_on_rows_that_it_lacks(results, add, score):
     add("table1", "comparison", [score(BASE + 6), score(BASE, method="prototype")])
     assert "differ from fslib's findings" in claims.tables(results)[0].note

@@ -123,7 +123,8 @@ def _options(line: Line, lines: Sequence[Line]) -> str:
     for _, row in line.rows.drop_duplicates("protocol").iterrows():
         own = identity(row).get("options", {})
         changed = {name: x for name, x in own.items() if any(each.get(name, x) != x for each in others)}
-        texts[row["protocol"]] = ", ".join(f"{name}={x}".removesuffix(".0") for name, x in changed.items())
+        parts = [f"{name}={x:g}" if isinstance(x, float) else f"{name}={x}" for name, x in changed.items()]
+        texts[row["protocol"]] = ", ".join(parts)
     if len(set(texts.values())) == 1:
         return texts.popitem()[1]
     return "; ".join(f"{protocol}: {text or 'defaults'}" for protocol, text in texts.items())

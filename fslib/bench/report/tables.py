@@ -70,7 +70,8 @@ def accuracy_table(
         cells[heading] = [f"{x.mean:.{decimals}f} ± {x.ci95:.{decimals}f}" if x else "" for x in found]
         if bold and where.get("protocol") != "sorted":
             best |= {(place, heading) for place in _best(results, [line[heading] for line in grid])}
-    notes = [note, _measured(pd.concat([rows for line in grid for rows in line.values()]))]
+    shown = [rows for line in grid for rows in line.values() if len(rows)]
+    notes = [note, _measured(pd.concat(shown))] if shown else [note]
     notes += ["Bold: the best among like rows, and the next ones that tie with it in a paired test."] if best else []
     return Table(caption, cells, " ".join(notes).strip(), number, frozenset(best))
 
@@ -92,8 +93,6 @@ def _best(results: Results, cells: Sequence[pd.DataFrame]) -> Iterable[int]:
 
 
 def _measured(rows: pd.DataFrame) -> str:
-    if rows.empty:
-        return ""
     episodes, ways, split, queries = (
         " or ".join(map(str, rows[name].unique())) for name in ("episodes", "n_way", "split", "n_query")
     )
