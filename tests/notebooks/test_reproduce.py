@@ -2,8 +2,6 @@
 
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import nbformat
@@ -64,7 +62,7 @@ def test_a_broken_head_fails_under_any_name_of_its_study_though_the_store_has_th
     with next(Path("fslib/models").rglob("prototype.py")).open("a") as file:
         file.write("\nPrototype.forward = lambda self, task, sound=Prototype.forward: -sound(self, task)\n")
     Path("table1.yaml").rename("renamed.yaml")
-    assert subprocess.run([sys.executable, "-m", "fslib", "reproduce", "renamed.yaml", *small[2:]]).returncode == 1
+    assert cli.main(["reproduce", "renamed.yaml", *small[2:]]) == 1  # its kernel imports the copy
     assert checked()["agrees"].to_dict() == {PROTOTYPE: "False", PROTOTYPE.replace("prototype", "matching"): "True"}
 
 

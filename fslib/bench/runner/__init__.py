@@ -7,8 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fslib.bench.parameters import accepted as accepted
-from fslib.bench.parameters import checked as checked
+from fslib.bench.parameters import checked
 from fslib.bench.shipped import SHIPPED
 from fslib.errors import InputError, unknown
 
@@ -18,9 +17,7 @@ def find(names: Sequence[str]) -> list[Path]:
     ours = sorted(SHIPPED.glob("notebooks/[0-9][0-9]_*.ipynb"))
     if not Path("results.csv").exists():  # in a run's folder, notebooks/ holds executed copies
         ours = [local if (local := Path("notebooks", path.name)).is_file() else path for path in ours]
-    known = {
-        alias: path for path in ours for alias in (path.name, path.stem, path.name[:2], path.name[:2].removeprefix("0"))
-    }
+    known = {alias: path for path in ours for alias in (path.name, path.stem, path.name[:2], str(int(path.name[:2])))}
     for name in names:
         if name not in known and not (name.endswith(".ipynb") and Path(name).is_file()):
             raise unknown("notebook", name, [path.stem for path in ours])

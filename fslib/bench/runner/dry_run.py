@@ -122,7 +122,7 @@ def _measured_seconds() -> dict[str, float]:
 
 def report(plans: Mapping[str, Sequence[Planned]]) -> str:
     """A line for each kind of work in each plan. A stage that several plans need counts for the first."""
-    measured, lines = _measured_seconds(), {}
+    measured, lines = _measured_seconds(), dict[str, dict[str, Any]]()
     for name, plan in plans.items():
         for work, identity, is_stored in (stage for planned in plan for stage in _stages(planned)):
             seconds = measured.get(_likeness(identity)) if work.startswith("train") and not is_stored else None

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 from fslib.bench.config import Common
-from fslib.bench.parameters import KINDS, OwnParameters
+from fslib.bench.parameters import KINDS, typed
 from fslib.errors import InputError, unknown
 
 LIMIT = 10_000  # configurations
@@ -32,11 +32,11 @@ class Configuration:
         return found
 
     def settings(self) -> Common:
-        return KINDS[self.kind].of(**{name: value for name, value in self.values.items() if name != "protocols"})
+        return typed(KINDS[self.kind], self.values)[0]
 
     def protocols(self) -> list[str]:
-        given = OwnParameters(protocols=self.values.get("protocols")).protocols
-        return [*given] if given else ["shuffled" if self.kind == "semi" else "balanced"]
+        given = typed(KINDS[self.kind], self.values)[1].get("protocols")
+        return given or ["shuffled" if self.kind == "semi" else "balanced"]
 
     @property
     def cells(self) -> dict[str, str]:

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fslib.bench.config import Common
-from fslib.bench.runner import checked
+from fslib.bench.parameters import checked
 from fslib.bench.setups import SETUPS
 from fslib.bench.shipped import SHIPPED
 from fslib.bench.yaml_file import read_yaml
@@ -113,9 +113,7 @@ def listing(runs: list[Run]) -> str:
     for run in runs:
         if run.number == 1:
             lines.append(f"{run.study}: {run.title}")
-        needs = f"the images, and --from {' or '.join(depth for depth in run.depths if depth != 'features')}"
-        if "features" in run.depths:
-            needs = f"nothing, from features. Or {needs}"
-        lines.append(f"  {' with '.join(filter(None, [run.dataset, run.setup]))}")
-        lines.append(f"    needs: {needs}\n    cost:  {run.cost}")
+        needs = "nothing, from features. Or the images" if "features" in run.depths else "the images"
+        depths = " or ".join(depth for depth in run.depths if depth != "features")
+        lines.append(f"  {run}\n    needs: {needs}, and --from {depths}\n    cost:  {run.cost}")
     return "\n".join(lines)

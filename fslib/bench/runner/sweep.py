@@ -28,7 +28,8 @@ NOTE = (
     "Accuracy in percent, with its 95% interval. Each difference is paired with the best configuration that "
     "met the same episodes, and its interval covers the seeds too. The best of many is flattered by its luck."
 )
-CHOOSE_CODE = ("method", "backbone", "recipe", "setup", "start_from", "dataset", "frozen")
+# The settings that choose which code runs.
+CODE_SETTINGS = ("method", "backbone", "recipe", "setup", "start_from", "dataset", "frozen")
 
 
 def _outcome_file(configuration: Configuration, folder: Path) -> Path:
@@ -48,11 +49,9 @@ def _code(configuration: Configuration) -> str:
 def _measure(configuration: Configuration, folder: Path) -> None:
     hardware.keep_pages()
     s: Any = in_one_run(configuration.settings(), os.environ.get("FSLIB_RUN"))
-    experiment, measure = (
-        ("scuttle", semi.measure) if configuration.kind == "semi" else ("comparison", pipeline.measure)
-    )
-    scores = measure(s, configuration.protocols())
-    rows = Results(folder).add(experiment, scores)
+    is_semi = configuration.kind == "semi"
+    scores = (semi.measure if is_semi else pipeline.measure)(s, configuration.protocols())
+    rows = Results(folder).add("scuttle" if is_semi else "comparison", scores)
     records = rows.astype(object).where(rows.notna(), None).to_dict("records")
     code = str(scores[0].row["settings"].get("method_revision", ""))
     store.write_record(_outcome_file(configuration, folder), {"rows": records, "code": code})
@@ -66,14 +65,15 @@ def _measure_in_worker(configuration: Configuration, folder: Path) -> None:
 def run(configurations: Sequence[Configuration], folder: Path, workers: int, index: int | None) -> int:
     """Measure all configurations, or that of one `index` in this process. Returns how many failed."""
     Results(folder).table  # noqa: B018  (someone else's results.csv is refused before any work)
+    faults = [jobs.attempt(each.settings) for each in configurations if index in (None, each.index)]
     if index is None:
-        if all(jobs.attempt(each.settings) or jobs.attempt(each.protocols) for each in configurations):
-            configurations[0].settings(), configurations[0].protocols()  # raises the first one's error
+        if all(faults):
+            raise InputError(faults[0])
         work = [partial(_measure_in_worker, each, folder) for each in configurations]
         outcomes: Any = jobs.run_all(work, workers, uuid.uuid4().hex, [__name__, "torch._dynamo"])
+    elif not faults[0] and configurations[index].settings().retrain:
+        raise InputError("With retrain, every index would train the shared backbone again. Use an empty FSLIB_HOME.")
     else:
-        if not jobs.attempt(configurations[index].settings) and configurations[index].settings().retrain:
-            raise InputError("With retrain, every index would train the shared backbone again. Use a new FSLIB_HOME.")
         outcomes = [(index, jobs.attempt(partial(_measure, configurations[index], folder)))]
     failures = 0
     for number, error in outcomes:
@@ -104,7 +104,7 @@ def _evaluations(configuration: Configuration, results: Results, codes: dict[str
         if "error" in outcome:
             return f"failed: {outcome['error']}"
         if outcome.get("code"):
-            if (key := repr([configuration.values.get(name) for name in CHOOSE_CODE])) not in codes:
+            if (key := repr([configuration.values.get(name) for name in CODE_SETTINGS])) not in codes:
                 codes[key] = _code(configuration)
             if outcome["code"] != codes[key]:
                 return "not run since its code changed"
