@@ -55,10 +55,8 @@ class Run:
     @property
     def depths(self) -> list[str]:
         """Where it can start from."""
-        reads_backbone = set(self.parameters.get("methods", ())) & {
-            name for name, kind in HEADS.items() if kind.INPUT != "vectors"
-        }
-        starts = ["backbone"] if reads_backbone else ["features", "backbone"]
+        needs_images = any(HEADS[name].INPUT != "vectors" for name in HEADS.keys() & self.parameters.get("methods", ()))
+        starts = ["backbone"] if needs_images else ["features", "backbone"]
         return [*(what for what in starts if self.setup and SETUPS[self.setup].kept(what, self.dataset)), "scratch"]
 
     def may_make(self, study: str, dataset: str, setup: str, method: str) -> bool:

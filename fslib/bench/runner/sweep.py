@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from fslib.bench import hardware, pipeline, semi, store
+from fslib.bench import code_digest, hardware, pipeline, semi, store
 from fslib.bench.config import in_one_run
 from fslib.bench.experiment import resolve
 from fslib.bench.notebook.plans import check
@@ -22,14 +22,14 @@ from fslib.bench.results.compare import Evaluation, evaluations_of
 from fslib.bench.results.table import locked
 from fslib.bench.runner import dry_run, jobs
 from fslib.bench.runner.grid import Configuration
+from fslib.bench.semi.training import new_network
 from fslib.errors import InputError, notice
+from fslib.training import train_scuttle
 
 NOTE = (
     "Accuracy in percent, with its 95% interval. Each difference is paired with the best configuration that "
     "met the same episodes, and its interval covers the seeds too. The best of many is flattered by its luck."
 )
-# The settings that choose which code runs.
-CODE_SETTINGS = ("method", "backbone", "recipe", "setup", "start_from", "dataset", "frozen")
 
 
 def _outcome_file(configuration: Configuration, folder: Path) -> Path:
@@ -42,7 +42,9 @@ def _code(configuration: Configuration) -> str:
     """The digest of the code that a configuration would run now. It is empty if that code fails."""
     s: Any = configuration.settings()
     with suppress(InputError), redirect_stderr(StringIO()):  # its notices were given when it ran
-        return str(resolve(s).identity("scores")["method_revision"])
+        if configuration.kind == "semi":
+            return code_digest.of_core(new_network(s, 2), train_scuttle)
+        return resolve(s).code("scores")
     return ""
 
 
@@ -53,8 +55,7 @@ def _measure(configuration: Configuration, folder: Path) -> None:
     scores = (semi.measure if is_semi else pipeline.measure)(s, configuration.protocols())
     rows = Results(folder).add("scuttle" if is_semi else "comparison", scores)
     records = rows.astype(object).where(rows.notna(), None).to_dict("records")
-    code = str(scores[0].row["settings"].get("method_revision", ""))
-    store.write_record(_outcome_file(configuration, folder), {"rows": records, "code": code})
+    store.write_record(_outcome_file(configuration, folder), {"rows": records, "code": scores[0].code})
 
 
 def _measure_in_worker(configuration: Configuration, folder: Path) -> None:
@@ -103,10 +104,10 @@ def _evaluations(configuration: Configuration, results: Results, codes: dict[str
         outcome = store.read_record(_outcome_file(configuration, results.folder))
         if "error" in outcome:
             return f"failed: {outcome['error']}"
-        if outcome.get("code"):
-            if (key := repr([configuration.values.get(name) for name in CODE_SETTINGS])) not in codes:
+        if code := outcome.get("code"):
+            if (key := repr([code, *map(configuration.values.get, ("method", "backbone"))])) not in codes:
                 codes[key] = _code(configuration)
-            if outcome["code"] != codes[key]:
+            if code != codes[key]:
                 return "not run since its code changed"
         evaluations = evaluations_of(outcome["rows"], results)
         if all(each.scores.size for each in evaluations):
