@@ -6,7 +6,6 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-import numpy as np
 import pandas as pd
 import psutil
 from playwright.sync_api import expect
@@ -42,11 +41,10 @@ def test_every_notebook_runs_into_a_report_that_reads_offline(tmp_path, home, fl
 
     capsys.readouterr()
     assert cli.main(["run", "--out", str(out), *changes, "--dry-run"]) == 0  # it knows all that they trained
-    counts = np.array(re.findall(r" train .*? (\d+) +(\d+) *$", capsys.readouterr().out, re.MULTILINE), int).sum(0)
-    trained = [
-        path for kind in ("networks", "heads") for path in home.glob(f"{kind}/*/") if store.record(path)["history"]
-    ]
-    assert list(counts) == [len(trained), 0]
+    lines = re.findall(r" train (.*?) +(\d+) +(\d+) *\d* *$", capsys.readouterr().out, re.MULTILINE)
+    records = [store.record(path) for kind in ("networks", "heads") for path in home.glob(f"{kind}/*/")]
+    assert sum(int(stored) + int(to_do) for _, stored, to_do in lines) == sum(bool(x["history"]) for x in records)
+    assert {work for work, _, to_do in lines if int(to_do)} == {"the head Voting"}  # a cell's code ends with its kernel
 
     browser = request.getfixturevalue("browser")
     for width in (1280, 390):

@@ -11,7 +11,7 @@ import nbformat
 import psutil
 import pytest
 
-from fslib.bench import cli
+from fslib.bench import cli, runner
 
 
 def notebook(folder, *cells):
@@ -93,3 +93,13 @@ def test_a_dry_run_stops_at_the_cell_that_checks(tiny, tmp_path, capsys):
     assert "mine states no training" in capsys.readouterr().out
     assert cli.main(["run", notebook(tmp_path, start, "fslib.train(s)", "notebook.check(s)"), "--dry-run"]) == 1
     assert "trains before" in capsys.readouterr().err
+
+
+def test_the_demo_runs_its_report_notebook_last(tmp_path, monkeypatch):
+    code = f"import os; print(sorted(os.listdir({str(tmp_path / 'out/notebooks')!r})))"
+    paths = [Path(notebook(tmp_path, code)).rename(tmp_path / f"{number}_step.ipynb") for number in ("01", "07", "09")]
+    monkeypatch.setattr(runner, "find", lambda names: paths)
+    monkeypatch.setattr("torch.get_num_threads", lambda: 2)
+    assert cli.main(["run", "--out", str(tmp_path / "out")]) == 0
+    last = nbformat.read(tmp_path / "out/notebooks/07_step.ipynb", 4).cells[-1]
+    assert last.outputs[0].text == "['01_step.ipynb', '09_step.ipynb']\n"
