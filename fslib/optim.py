@@ -15,7 +15,9 @@ def warmup_then_linear_decay(steps: int) -> Callable[[int], float]:
 
 
 def adam(parameters: list[nn.Parameter], lr: float, weight_decay: float = 0.0) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(parameters, lr, weight_decay=weight_decay, fused=parameters[0].device.type != "mps")
+    return torch.optim.AdamW(
+        parameters, lr, weight_decay=weight_decay, fused=parameters[0].device.type in ("cpu", "cuda")
+    )
 
 
 class Muon(torch.optim.Optimizer):

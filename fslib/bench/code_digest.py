@@ -66,7 +66,7 @@ def of_name(module: ModuleType, name: str) -> str:
     """Of something in a user's file: that file, those beside it that it imports, and the plain values that they set."""
     file = Path(str(module.__file__))
     root = file.parents[module.__name__.count(".") + (file.name == "__init__.py")]
-    files = own_code.with_imports(file, root)
+    files = own_code.with_imports(file, root) if own_code.is_own(module) else [file]
     digests = _as_imported(files) if module.__spec__ else sorted(_syntax(each.read_bytes()) for each in files)
     values = {**vars(module), **getattr(getattr(module, name, None), "__dict__", {})}
     plain = {key: repr(x) for key, x in values.items() if type(x) in (bool, int, float, str) and key[:2] != "__"}

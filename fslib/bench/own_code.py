@@ -65,13 +65,14 @@ def _imports(source: bytes) -> list[tuple[int, list[str]]]:
 
 
 def with_imports(path: Path, root: Path) -> list[Path]:
-    """A file, and the files under `root` that it imports, directly or through another. It stops at fslib's packages."""
+    """A file, and those under `root` that it imports, directly or through another. fslib's count only for its own."""
     found = [path]
     for file in found:
         for level, parts in _imports(file.read_bytes()):
             places = [(file.parents[level - 1] if level else root).joinpath(*parts[: n + 1]) for n in range(len(parts))]
             files = [place.with_suffix(".py") for place in places]
-            files += [place / "__init__.py" for place in places if parts[0] != "fslib"]
+            if _is_own_file(str(path)):
+                files = [] if parts[0] == "fslib" else files + [place / "__init__.py" for place in places]
             found += [each for each in files if each.is_file() and each not in found]
     return found
 
@@ -93,7 +94,7 @@ def load(spec: str) -> tuple[ModuleType, str]:
 def _beside(path: Path) -> Iterator[None]:
     """Imports find the files beside this one, whatever else is imported under their names."""
     files = [file for file in with_imports(path, path.parent) if file.is_relative_to(path.parent)]
-    names = {file.relative_to(path.parent).parts[0].removesuffix(".py") for file in files} - {"fslib"}
+    names = {file.relative_to(path.parent).parts[0].removesuffix(".py") for file in files}
 
     def take_out() -> dict[str, ModuleType]:
         return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in names}

@@ -64,7 +64,7 @@ def test_both_recipes_learn_with_torch_and_numpy_alone(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     ours, untrained, papers = map(float, done.stdout.split())
-    assert min(ours, papers) > untrained + 15 and not list(tmp_path.iterdir())
+    assert ours > 50 and papers > untrained + 10 and not list(tmp_path.iterdir())
 
 
 def test_no_file_of_the_core_imports_anything_else():

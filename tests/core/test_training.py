@@ -141,5 +141,5 @@ def test_accuracies_are_those_of_a_plain_loop_and_calibration_changes_none():
 def test_the_surest_guesses_of_each_class_are_trained_on():
     belief = torch.tensor([0.9, 0.8, 0.8, 0.6, 0.1, 0.2, 0.2, 0.4])
     labels, is_sure = surest(torch.stack([belief, 1 - belief], 1), 0.5)
-    ranks = pd.Series(np.maximum(belief, 1 - belief).round(decimals=3)).groupby(labels).rank(pct=True)
+    ranks = pd.Series(belief.maximum(1 - belief).round(decimals=3)).groupby(labels).rank(pct=True)
     assert labels.tolist() == [0] * 4 + [1] * 4 and is_sure.tolist() == (ranks > 0.5).tolist()

@@ -107,7 +107,7 @@ sys.exit(fslib.cli.main())
 def test_two_processes_step_as_one_does_on_their_whole_batch(tmp_path, monkeypatch, home, flags, write_classes):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
     (script := tmp_path / "script.py").write_text(IN_STEP)
-    changes = flags(dataset=write_classes(tmp_path / "new"), backbone_optimiser="sgd")  # a folder, prepared on the way
+    changes = flags(dataset=write_classes(tmp_path / "new"), backbone="conv4+", backbone_optimiser="sgd")
     subprocess.run([*TORCHRUN, script, "train", *changes, "--out", tmp_path / "model.safetensors"], check=True)
     (record,) = home.glob("networks/*/stage.json")
     assert store.read_record(record)["processes"] == 2 and fslib.load_model(tmp_path / "model.safetensors")
