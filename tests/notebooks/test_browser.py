@@ -53,6 +53,7 @@ def test_every_notebook_runs_into_a_report_that_reads_offline(tmp_path, home, fl
             assert text.count("The claims, judged on the committed results") == 1 and "Settings: " in text
             assert text.index("Table 1. Accuracy on mini-ImageNet") < text.index("no verdict on the papers")
             assert page.locator(".tally li").last.bounding_box()["y"] < 780
+            assert page.get_by_role("link", name="the method page").first.get_attribute("href") == "#docs-method"
             lessons = " ".join(page.locator("section[id^='0']").all_inner_texts())
             assert page.locator("math").count() > 40 and not re.findall(r"\$|\\[a-z]+|-0\.00\b", lessons)
             assert page.evaluate("[...document.links].every(link => document.getElementById(link.hash.slice(1)))")

@@ -207,16 +207,24 @@ def test_no_label_of_a_plot_overprints_another_or_is_cut(committed):
 
 def test_the_page_shows_a_notebooks_outputs_as_text_and_needs_no_other_file(tmp_path, monkeypatch):
     monkeypatch.setattr(page, "SHIPPED", tmp_path)  # no findings, which take seconds
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs/method.md").write_text("## The rule")
     v4 = nbformat.v4
     printed = [v4.new_output("stream", text=text) for text in ("Settings: <i>seed=1\n", "<script>")]
     cells = [
         v4.new_code_cell("seed = None", metadata={"tags": ["parameters"]}),
         v4.new_code_cell("hidden()", metadata={"tags": ["setup"]}, outputs=printed[:1]),
-        v4.new_markdown_cell("$x^2$ [docs](../docs/method.md) [again](01_mine.ipynb)"),
+        v4.new_markdown_cell("$x^2$ [docs](../docs/method.md#the-rule) [gone](../LICENSE) [again](01_mine.ipynb)"),
         v4.new_code_cell("a < b", outputs=[*printed, v4.new_output("stream", name="stderr", text="a bar")]),
     ]
     nbformat.write(v4.new_notebook(cells=cells), tmp_path / "01_mine.ipynb")
     html = page.write([tmp_path / "01_mine.ipynb"], tmp_path / "report.html").read_text()
     assert '"aside">Settings: &lt;i&gt;seed=1' in html and "seed=1\n&lt;script&gt;</pre>" in html and "<math" in html
     assert "hidden()" not in html and "a bar" not in html and "a &lt; b" in html
-    assert set(re.findall(r'(?:href|src)="(?!data:)(.*?)"', html)) == {"#findings", "#01-mine"}
+    assert set(re.findall(r'(?:href|src)="(?!data:)(.*?)"', html)) == {
+        "#findings",
+        "#01_mine",
+        "#docs-method",
+        "#docs-method-the-rule",
+    }
+    assert 'id="docs-method-the-rule"' in html and 'id="01_mine"' in html

@@ -1,9 +1,10 @@
 """report.html: the findings, then executed notebooks or a check. It needs no network and no other file."""
 
 import base64
+import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from html import escape
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from fslib.bench.results import Results
 from fslib.bench.shipped import SHIPPED
 
 HERE = Path(__file__).parent
+MANUAL = ("README.md", "docs/*.md", "data/README.md")
 DEMO = "The notebooks below ran as a demo on small data. They show how fslib works, and are no verdict on the papers."
 RERUN = (
     "This run trained and evaluated anew, and compared each accuracy with <i>the reference</i>: results measured "
@@ -36,11 +38,30 @@ TOPICS = {  # each claim in a few words
 }
 
 
+def _anchor(file: str) -> str:
+    """The id of a section, from its heading or from the file that it shows."""
+    return re.sub(r"[/ ]", "-", re.sub(r"^notebooks/|\.(md|ipynb)$", "", file)).lower()
+
+
 class _Renderer(mistune.HTMLRenderer):
-    """nbconvert's own Markdown needs MathJax from the network, and links to files. This needs neither."""
+    """nbconvert's own Markdown needs MathJax from the network. Here links stay only if they lead to the `files`."""
+
+    def __init__(self, file: str, files: Collection[str]) -> None:
+        super().__init__(escape=False)
+        self.file, self.files = file, files
 
     def link(self, text: str, url: str, title: str | None = None) -> str:
-        return super().link(text, url, title) if url.startswith(("https://", "#")) else text
+        name, _, heading = url.partition("#")
+        target = posixpath.normpath(posixpath.join(self.file, "..", name)) if name else self.file
+        if target in self.files:
+            url = f"#{_anchor(target)}-{heading}" if heading and target.endswith(".md") else f"#{_anchor(target)}"
+        elif not (url.startswith("https://") and self.file.endswith(".ipynb")):
+            return text
+        return super().link(text, url, title)
+
+    def heading(self, text: str, level: int, **attrs: object) -> str:
+        name = re.sub(r"<.*?>|[^\w -]", "", text.lower()).replace(" ", "-")
+        return super().heading(text, level, id=f"{_anchor(self.file)}-{name}")
 
     def image(self, text: str, url: str, title: str | None = None) -> str:
         return ""
@@ -56,8 +77,9 @@ def _scrolling(content: str) -> str:
     return f'<div class="scroll" tabindex="0">{content}</div>'
 
 
-def _html(markdown: str) -> str:
-    html = str(mistune.create_markdown(renderer=_Renderer(escape=False), plugins=["table", "math"])(markdown))
+def _html(markdown: str, file: str = "", files: Collection[str] = ()) -> str:
+    plugins = ["table", "math"] if file.endswith(".ipynb") else ["table"]
+    html = str(mistune.create_markdown(renderer=_Renderer(file, files), plugins=plugins)(markdown))
     html = html.replace(" ± ", "&nbsp;±&nbsp;").replace("(± ", "(±&nbsp;")
     return re.sub(r"<table.*?</table>", lambda table: _scrolling(table[0]), html, flags=re.DOTALL)
 
@@ -95,7 +117,7 @@ def of_studies(results: Results, studies: Sequence[str]) -> str:
 
 def _write(lead: str, sections: Mapping[str, str], target: Path) -> Path:
     """The page replaces an earlier one only once it is whole."""
-    anchors = {title: escape(title.lower().replace(" ", "-")) for title in sections}
+    anchors = {title: escape(_anchor(title)) for title in sections}
     page = (
         (HERE / "page.html")
         .read_text(encoding="utf-8")
@@ -120,21 +142,21 @@ def write_sections(sections: Mapping[str, str], lead: str, target: Path) -> Path
 
 
 def write(paths: Sequence[Path], target: Path) -> Path:
-    """A page of executed notebooks, after the committed findings."""
+    """A page of executed notebooks, after the committed findings and before the manual that they link to."""
     exporter = TemplateExporter(
         template_name="base",
         raw_template=(HERE / "notebook.j2").read_text(encoding="utf-8"),
         filters={"markdown": _html, "picture": _picture, "scrolling": _scrolling},
         preprocessors=["nbconvert.preprocessors.CoalesceStreamsPreprocessor"],
     )
-    notebooks = {path.stem: nbformat.read(path, 4) for path in paths}
+    notebooks = {f"notebooks/{path.name}": nbformat.read(path, 4) for path in paths}
+    manual = {path.relative_to(SHIPPED).as_posix(): path for each in MANUAL for path in sorted(SHIPPED.glob(each))}
+    files = {*notebooks, *manual}
     profiles = [each.metadata.get("papermill", {}).get("parameters", {}).get("profile") for each in notebooks.values()]
     demo = f'<p class="notice">{DEMO}</p>' if "demo" in profiles else ""
     sections = {"Findings": f"<h2>Findings</h2>\n{findings(Results(SHIPPED / 'figures'))}{demo}"}
-    for name, notebook in notebooks.items():
-        for cell in (cell for cell in notebook.cells if cell.cell_type == "markdown"):
-            for other in notebooks:
-                cell.source = cell.source.replace(f"]({other}.ipynb)", f"](#{other.lower().replace('_', '-')})")
-        sections[name.replace("_", " ")] = exporter.from_notebook_node(notebook)[0]
+    for file, notebook in notebooks.items():
+        sections[file] = exporter.from_notebook_node(notebook, {"file": file, "files": files})[0]
+    sections |= {file: _html(path.read_text(encoding="utf-8"), file, files) for file, path in manual.items()}
     lead = "<p>The findings come with fslib, and were measured on the real benchmarks. This run's notebooks follow.</p>"
     return _write(lead, sections, target)
