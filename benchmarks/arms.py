@@ -17,7 +17,7 @@ from torchvision import datasets, transforms
 
 import fslib
 from fslib.bench import features, hardware
-from fslib.devices import uses_bf16
+from fslib.devices import place, uses_bf16
 from fslib.evaluation import accuracies
 from fslib.models import BACKBONES, HEADS
 from fslib.models.head import Blueprint, Task
@@ -62,7 +62,7 @@ def head_for(method: str, width: int, device: torch.device) -> tuple[fslib.Head,
 
 def train_ours(folder: Path, device: torch.device, precision: str = "auto") -> float:
     steps = 3 * STEPS * (1 if device.type == "cpu" else 20)
-    data, encoder = fslib.load(folder / "set"), hardware.place(BACKBONES["conv4"](), device)
+    data, encoder = fslib.load(folder / "set"), place(BACKBONES["conv4"](), device)
     head, names = head_for("hybrid", encoder.out_features, device)
     sampler = data.samplers["train"].shaped(WAY, 1, QUERY)
     with hardware.fast(precision, encoder):

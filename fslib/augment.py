@@ -1,7 +1,6 @@
 """Whole-batch image augmentation on the device. Its randomness comes in as numbers, so it holds no state."""
 
 from collections.abc import Callable, Sized
-from functools import partial
 
 import numpy as np
 import torch
@@ -47,8 +46,9 @@ def augment(images: Tensor, draws: Tensor, size: int, min_area: float = 0.5, jit
     columns = (width.copysign(flip))[:, None] * steps + (left * (1 - width))[:, None]  # (N, size)
     rows = height[:, None] * steps + (top * (1 - height))[:, None]
     grid = torch.stack(torch.broadcast_tensors(columns[:, None, :], rows[:, :, None]), -1)  # (N, size, size, 2)
-    sample = partial(F.grid_sample, padding_mode="reflection", align_corners=False)
-    return _recolour(off_mps(sample, images.permute(0, 3, 1, 2).float(), grid), colour, jitter)
+    x = images.permute(0, 3, 1, 2).float()
+    x = off_mps(lambda x, at: F.grid_sample(x, at, padding_mode="reflection", align_corners=False), x, grid)
+    return _recolour(x, colour, jitter)
 
 
 def rotate(images: Tensor, turns: Tensor) -> Tensor:

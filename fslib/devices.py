@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 def uses_bf16(device: torch.device, precision: str = "auto") -> bool:
@@ -25,6 +28,13 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
 def layout(device: torch.device) -> torch.memory_format:
     """Channels last is faster, but under it MPS gives wrong gradients of batch norm, and crashes in pooling."""
     return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
+def place(module: Module, device: torch.device) -> Module:
+    """A network on the device, in a layout that is safe there."""
+    if device.type == "mps":
+        module.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    return module.to(device)
 
 
 def off_mps(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:

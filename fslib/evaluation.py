@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fslib.augment import as_images, resize
-from fslib.devices import autocast, seeded, send
+from fslib.devices import autocast, place, seeded, send
 from fslib.episodes import Episodes, Sampler
 from fslib.errors import InputError
 from fslib.models.encoder import Encoder
@@ -39,7 +39,7 @@ def extract(
 
     Each averages up to four `views`: scales and mirror images. With `pooled`, the encoder's last layer is left out.
     """
-    images, device = as_images(images), encoder.eval().device
+    images, device = as_images(images), place(encoder.eval(), encoder.device).device
     rows, size = np.arange(len(images)) if rows is None else rows, image_size or images.shape[1]
     found = torch.empty(len(rows), sum(encoder.pooled_widths) if pooled else encoder.out_features, device=device)
     for start in progress(range(0, len(rows), batch_size)):

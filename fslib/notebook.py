@@ -1,28 +1,14 @@
-"""What the notebooks share: the public names of `fslib.bench.notebook`, and those for labelling photos."""
+"""What the notebooks share: the public names of `fslib.bench.notebook`, and those of `fslib.photos`."""
 
 from importlib import import_module
 from typing import Any
 
-from fslib.bench import notebook as _shared
 from fslib.bench.notebook import *  # noqa: F403
-
-_PHOTOS = {  # each name's module in fslib.photos, which is imported on first use
-    "classifier_for": "folders",
-    "find_photos": "inputs",
-    "label_photos": "folders",
-    "quality": "folders",
-    "suggest_photos": "folders",
-    "write_predictions": "outputs",
-    "write_review": "review",
-}
-__all__ = sorted([*_shared.__all__, *_PHOTOS])
+from fslib.bench.notebook import __all__ as _shared
 
 
 def __getattr__(name: str) -> Any:
-    if name in _PHOTOS:
-        return getattr(import_module(f"fslib.photos.{_PHOTOS[name]}"), name)
-    raise AttributeError(f"module 'fslib.notebook' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+    if name.startswith("__") and name != "__all__":
+        raise AttributeError(name)
+    photos = import_module("fslib.photos")  # only on first use
+    return sorted([*_shared, *photos.__all__]) if name == "__all__" else getattr(photos, name)

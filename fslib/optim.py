@@ -52,7 +52,6 @@ class Optimiser:
 
 
 MUON, ADAMW, SGD = Optimiser("muon", 0.02, 0.02), Optimiser("adamw", 3e-3, 0.05), Optimiser("sgd", 0.1, 5e-4)
-DEFAULTS = {each.name: each for each in (MUON, ADAMW, SGD)}
 
 
 def build(modules: Sequence[tuple[nn.Module, Optimiser]], precision: str) -> list[torch.optim.Optimizer]:

@@ -89,15 +89,13 @@ def test_results(tmp_path, score):
 def test_the_stages_of_the_store(tiny, home):
     fslib.measure(tiny)
     for path in sorted(path for path in home.glob("*/*/*") if path.parts[-3] != "sets"):
-        holds(path, lambda: fslib.measure(tiny)[0].scores, tries=2)
+        holds(path, lambda: fslib.measure(tiny)[0].scores, tries=1)
 
 
-def test_a_damaged_file_is_set_aside_and_not_overwritten(tmp_path, photos):
-    classifier, path = Classifier().fit(photos[::6], ["fox", "owl"]), tmp_path / "mine.fslib"
-    classifier.save(path)
-    path.write_bytes(content := path.read_bytes()[:-9] + bytes(9))
-    classifier.save(path)
-    assert [each.read_bytes() for each in tmp_path.glob("*.damaged")] == [content]
+def test_a_file_of_another_kind_is_set_aside_and_not_overwritten(tiny, tmp_path):
+    (path := tmp_path / "model.safetensors").write_bytes(b"someone else's")
+    fslib.train(tiny).save(path)
+    assert [each.read_bytes() for each in tmp_path.glob("*.damaged")] == [b"someone else's"]
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from fslib import evaluation, models, training
 from fslib.bench import hardware, store
 from fslib.bench.datasets import prepared
-from fslib.devices import seeded, uses_bf16
+from fslib.devices import place, seeded, uses_bf16
 from fslib.episodes import Sampler
 from fslib.models.head import Blueprint
 from fslib.models.layers import unit
@@ -26,7 +26,7 @@ def _gradient(recipe: str, device: torch.device, precision: str) -> Tensor:
     data, gradients = prepared.load("emoji"), list[Tensor]()
     images, labels = data.images[data.labels < 10], data.labels[data.labels < 10]
     sampler, names, rows = Sampler(labels).shaped(5, 1, 3), unit(torch.randn(10, 16)), np.arange(len(labels))
-    encoder = hardware.place(models.Conv4(16), device)
+    encoder = place(models.Conv4(16), device)
     head = models.Hybrid(Blueprint(names, torch.zeros(10, encoder.out_features))).to(device)
 
     def collect(optimiser: torch.optim.Optimizer, *_: object) -> None:
@@ -42,7 +42,7 @@ def _gradient(recipe: str, device: torch.device, precision: str) -> Tensor:
             training.train_end_to_end(encoder, head, images, names, sampler, 1, precision=precision)
         else:
             cnn = models.Tapped(models.cnn3(8, 32, 10))
-            network = hardware.place(models.Scuttle(cnn, 3, models.GCN(cnn.width_at(3, 32), 10, 1, 5)), device)
+            network = place(models.Scuttle(cnn, 3, models.GCN(cnn.width_at(3, 32), 10, 1, 5)), device)
             training.train_scuttle(network, images, labels, rows[::2], rows[1::2], 1, precision=precision)
     return torch.cat(gradients)
 

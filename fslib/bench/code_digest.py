@@ -20,7 +20,7 @@ from fslib.bench import own_code, store, weights
 from fslib.errors import notice
 
 PACKAGE = Path(fslib.__file__).parent
-NO_COMPUTATION = ("__init__.py", "errors.py", "devices.py")
+NO_COMPUTATION = ("errors.py", "devices.py")
 _first_seen: dict[Path, str] = {}  # the digests of files that had not been saved since fslib was imported
 
 
@@ -33,12 +33,12 @@ def _syntax(source: bytes) -> str:
     return store.digest(ast.unparse(tree))
 
 
-def _as_imported(files: Iterable[Path]) -> list[str]:
+def _as_imported(files: Iterable[Path], root: Path) -> list[str]:
     """Each file's digest. Where Python may be running an earlier version, it is one that no other import gets."""
-    modules = {vars(module).get("__file__"): module for module in list(sys.modules.values()) if module is not None}
     found = []
     for file in files:
-        digest, module = _syntax(file.read_bytes()), modules.get(str(file))
+        name = ".".join(file.with_suffix("").parts[len(root.parts) :]).removesuffix(".__init__")
+        digest, module = _syntax(file.read_bytes()), sys.modules.get(name)
         if file.stat().st_mtime <= fslib.IMPORTED_AT:
             _first_seen.setdefault(file, digest)
         if module and module.__spec__:  # a reload gives it a new spec
@@ -53,21 +53,19 @@ def _as_imported(files: Iterable[Path]) -> list[str]:
 
 def of_core(*parts: object) -> str:
     """Of the core's files that define some functions or networks, and of those that they import."""
-    kinds = [
-        kind for part in parts if isinstance(part, nn.Module) for each in part.modules() for kind in type(each).mro()
-    ]
-    names = {each.__module__ for each in (*parts, *kinds)}
-    starts = [sys.modules[name].__file__ for name in names if name.startswith("fslib.") and ".bench." not in name]
-    files = {file for start in starts for file in own_code.with_imports(Path(str(start)), PACKAGE.parent)}
-    return store.digest(_as_imported(file for file in files if file.name not in NO_COMPUTATION))
+    layers = {type(layer) for part in parts if isinstance(part, nn.Module) for layer in part.modules()}
+    names = {each.__module__ for each in (*parts, *(base for kind in layers for base in kind.mro()))}
+    core = [sys.modules[name] for name in names if name.startswith("fslib.") and ".bench." not in name]
+    files = own_code.with_imports({Path(str(module.__file__)) for module in core}, PACKAGE.parent)
+    return store.digest(_as_imported([file for file in files if file.name not in NO_COMPUTATION], PACKAGE.parent))
 
 
 def of_name(module: ModuleType, name: str) -> str:
     """Of something in a user's file: that file, those beside it that it imports, and the plain values that they set."""
     file = Path(str(module.__file__))
     root = file.parents[module.__name__.count(".") + (file.name == "__init__.py")]
-    files = own_code.with_imports(file, root) if own_code.is_own(module) else [file]
-    digests = _as_imported(files) if module.__spec__ else sorted(_syntax(each.read_bytes()) for each in files)
+    files = own_code.with_imports([file], root) if own_code.is_own(module) else [file]
+    digests = _as_imported(files, root) if module.__spec__ else sorted(_syntax(each.read_bytes()) for each in files)
     values = {**vars(module), **getattr(getattr(module, name, None), "__dict__", {})}
     plain = {key: repr(x) for key, x in values.items() if type(x) in (bool, int, float, str) and key[:2] != "__"}
     return store.digest([name, digests, plain])
@@ -85,8 +83,10 @@ class _Pickler(cloudpickle.Pickler):
             return weights.digest({f"{value.dtype} {value.requires_grad}": value})
         if isinstance(value, CodeType):
             return value.co_code, value.co_consts, value.co_names
-        if inspect.ismodule(value) and own_code.is_own(value):
-            return of_name(value, "")
+        if inspect.ismodule(value):
+            return of_name(value, "") if own_code.is_own(value) else value.__name__
+        if type(value) is list and all(map(inspect.ismodule, value)):  # a function's submodules, as far as imported yet
+            return tuple(filter(own_code.is_own, value))
         if (inspect.isclass(value) or inspect.isfunction(value)) and (module := own_code.home_of(value)):
             return of_name(module, value.__name__) if own_code.is_own(module) else None
         return None

@@ -19,7 +19,7 @@ from fslib.bench.datasets import words
 from fslib.bench.datasets.imageset import ImageSet
 from fslib.bench.methods import Method
 from fslib.bench.settings import Settings
-from fslib.devices import seeded
+from fslib.devices import place, seeded
 from fslib.errors import InputError
 from fslib.models.encoder import Encoder
 from fslib.models.head import Blueprint, Head
@@ -43,7 +43,7 @@ class Experiment:
     method: Method
     names: Tensor  # (classes, W) word vectors as the head gets them, on the device
     semantics: str  # their digest
-    hooks: dict[str, Callable[..., Any]]  # a user's `loss` and `augment`
+    hooks: dict[str, Callable[..., Any]]  # a user's `loss`, `augment` and `loop`
     hook_digests: dict[str, str]
     kept_network: Path | None  # the shipped model that stands in for the backbone's training
     trains_head: bool = False
@@ -84,7 +84,7 @@ class Experiment:
     def backbone_optimiser(self) -> optim.Optimiser:
         s, choice = self.s, self.paper_optimiser if self.is_end_to_end else optim.MUON
         if s.backbone_optimiser not in (None, choice.name):
-            choice = optim.DEFAULTS[s.backbone_optimiser]
+            choice = {"muon": optim.MUON, "adamw": optim.ADAMW, "sgd": optim.SGD}[s.backbone_optimiser]
         given: dict[str, Any] = {"lr": s.backbone_lr, "weight_decay": s.backbone_weight_decay}
         return replace(choice, **{name: value for name, value in given.items() if value is not None})
 
@@ -109,6 +109,7 @@ class Experiment:
         added["network"] |= {"data": self.data.digest, "backbone": backbone.name, "frozen": backbone.frozen}
         added["network"] |= {"backbone_revision": backbone.revision, "weights": backbone.weights}
         added["network"] |= {name: self.hook_digests.get(name, "") for name in used & {"loss", "augment"}}
+        added["network"] |= {"loop": self.hook_digests["loop"]} if "loop" in self.hooks else {}
         if not backbone.frozen:
             choice = self.backbone_optimiser
             added["network"] |= {"backbone_optimiser": choice.name, "backbone_lr": choice.lr}
@@ -126,7 +127,7 @@ class Experiment:
         return found
 
     def new_encoder(self) -> Encoder:
-        return hardware.place(self.backbone.build(self.s, not self.is_end_to_end), self.device)
+        return place(self.backbone.build(self.s, not self.is_end_to_end), self.device)
 
     def new_head(self, encoder: Encoder, vectors: Tensor | None = None) -> Head:
         """`vectors` are the features of all images, where there are any yet."""
@@ -149,7 +150,7 @@ def as_recorded(options: dict[str, Any]) -> dict[str, Any]:
 def resolve(
     given: Settings, head: type[Head] | None = None, module: nn.Module | None = None, **hooks: Any
 ) -> Experiment:
-    """`head` and `module` take the place of the settings `method` and `backbone`. `hooks` are `loss` and `augment`."""
+    """`head` and `module` take the place of the settings `method` and `backbone`."""
     device, method = hardware.choose(given.device), methods.find(given.method, head)
     method.kind.resolve(given.options)
     hooks = {name: function for name, function in hooks.items() if function is not None}

@@ -7,7 +7,6 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import TypeVar
 
 import psutil
 import torch
@@ -22,7 +21,6 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, MADV_HUGEPAGE = -1, -3, 14
 IS_GLIBC = platform.libc_ver()[0] == "glibc"
 OTHER_BUILD = "Install the build that pytorch.org names for this card"
 
-Module = TypeVar("Module", bound=nn.Module)
 _notice_once = cache(notice)
 _keeps_pages = False
 
@@ -72,13 +70,6 @@ def describe(device: torch.device, precision: str = "auto") -> str:
     if device.type == "cuda":
         return f"{torch.cuda.get_device_name(device)}, {used}"
     return f"{device.type}, {torch.get_num_threads()} threads, {used}"
-
-
-def place(module: Module, device: torch.device) -> Module:
-    """A network on the device, in a layout that is safe there."""
-    if device.type == "mps":
-        module.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-    return module.to(device)
 
 
 def memory(device: torch.device) -> tuple[int, int]:

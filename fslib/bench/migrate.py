@@ -162,7 +162,7 @@ _DEFAULTS |= {"tpn": "d5fad4bab5", "hybrid": "55fb8b15fc"}
 def network_keys(e: Experiment) -> list[Any]:
     s, identity = e.s, e.identity("network")
     identities = [identity | revisions for revisions in _older_revisions(e)] or [identity]
-    then = _RECIPES[s.recipe] | _PAPER_OPTIONS | ({"swaps": 0} if s.episode_batch == 1 else {})
+    then = _RECIPES[s.recipe] | _PAPER_OPTIONS | {"loop": ""} | ({"swaps": 0} if s.episode_batch == 1 else {})
     found = identity | identity.get("options", {})
     if any(found.get(name, value) != value for name, value in then.items() if name != "rotations"):
         return identities  # the first two releases could not have trained it
@@ -182,7 +182,7 @@ def _older_revisions(e: Experiment) -> list[dict[str, str]]:
     """A user's files had other digests. Finished heads recorded those, beside the files' checksums."""
     specs = {"backbone": e.backbone.spec} | ({"method": e.method.spec} if e.is_end_to_end else {})
     own = {part: own_code.split(spec) for part, spec in specs.items() if spec and own_code.is_spec(spec)}
-    files = [file for path, _ in own.values() for file in own_code.with_imports(path, path.parent)]
+    files = [file for path, _ in own.values() for file in own_code.with_imports([path], path.parent)]
     checksums, found = {hashlib.sha256(file.read_bytes()).hexdigest()[:10] for file in files}, []
     for folder in store.home().glob("heads/*/") if own else ():
         with suppress(*store.DAMAGE):

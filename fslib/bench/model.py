@@ -19,7 +19,7 @@ from fslib.bench.datasets.imageset import ImageSet
 from fslib.bench.features import Features, extract, with_backbone
 from fslib.bench.hub import EXTERNAL
 from fslib.bench.settings import Settings
-from fslib.devices import seeded, send
+from fslib.devices import place, seeded, send
 from fslib.errors import InputError, unknown
 from fslib.models.encoder import Encoder
 from fslib.models.head import Blueprint, Head
@@ -108,11 +108,11 @@ def load_model(path: str | Path, device: str = "cpu") -> Model:
 
     `path` is a file that `Model.save` wrote, a run's folder, or `"conv4"` for the shipped model.
     """
-    place, tensors, metadata = _read(str(path))
+    where, tensors, metadata = _read(str(path))
     if None in (metadata["settings"]["method"], metadata["settings"]["backbone"]):
-        raise InputError(f"{place} was trained with code that is in no file, so it can't be opened here.")
-    backbone, spec = backbones.of_saved(place, metadata), metadata["settings"]["method"]
-    method = methods.find(own_code.locate(spec, place) if own_code.is_spec(spec) else spec)
+        raise InputError(f"{where} was trained with code that is in no file, so it can't be opened here.")
+    backbone, spec = backbones.of_saved(where, metadata), metadata["settings"]["method"]
+    method = methods.find(own_code.locate(spec, where) if own_code.is_spec(spec) else spec)
     metadata = migrate.with_todays_options(metadata, method.kind.OPTIONS)
     metadata["settings"] |= {"method": method.spec, "backbone": backbone.spec}
     if method.is_own and metadata["row"].get("method_revision") != method.revision:  # other code than trained it
@@ -120,7 +120,7 @@ def load_model(path: str | Path, device: str = "cpu") -> Model:
 
     s = Settings(**metadata["settings"], precision="float32", device=device)
     words, centres = map(torch.ones, metadata["base_shapes"])
-    with seeded(0), weights.fitting(place):
+    with seeded(0), weights.fitting(where):
         encoder = backbone.build(s, s.recipe == "fast").eval()
         encoder.load(weights.under("encoder.", tensors))
         blueprint = Blueprint(words, centres, s.layers, s.variant, s.supplementary, s.options)
@@ -129,4 +129,4 @@ def load_model(path: str | Path, device: str = "cpu") -> Model:
     if method.is_own:
         trial.declare_uses(head, s, encoder, words.shape[1])
     chosen, seconds = hardware.choose(device), metadata["learned_from"].get("seconds", 0.0)
-    return Model(s, hardware.place(encoder, chosen), hardware.place(head, chosen), metadata, place, seconds)
+    return Model(s, place(encoder, chosen), place(head, chosen), metadata, where, seconds)

@@ -7,7 +7,7 @@ import site
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -54,26 +54,27 @@ def split(spec: str) -> tuple[Path, str]:
 
 
 @cache
-def _imports(source: bytes) -> list[tuple[int, list[str]]]:
-    """For each imported name, its number of leading dots and its parts."""
-    return [
-        (getattr(node, "level", 0), f"{getattr(node, 'module', None) or ''}.{alias.name}".strip(".").split("."))
-        for node in ast.walk(ast.parse(source))
-        if isinstance(node, ast.Import | ast.ImportFrom)
-        for alias in node.names
-    ]
+def _places(source: bytes, file: Path, root: Path) -> set[Path]:
+    """The files that the imports in a file could mean. fslib's count only for its own, and its packages not at all."""
+    found, is_own_file = set(), _is_own_file(str(file))
+    for node in ast.walk(ast.parse(source)):
+        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+            level, parts = getattr(node, "level", 0), f"{getattr(node, 'module', None) or ''}.{alias.name}".strip(".")
+            start, names = file.parents[level - 1] if level else root, parts.split(".")
+            if (names[0] == "fslib") != is_own_file:
+                places = [start.joinpath(*names[: count + 1]) for count in range(len(names))]
+                found |= {place.with_suffix(".py") for place in places}
+                found |= {place / "__init__.py" for place in places if is_own_file}
+    return found
 
 
-def with_imports(path: Path, root: Path) -> list[Path]:
-    """A file, and those under `root` that it imports, directly or through another. fslib's count only for its own."""
-    found = [path]
+def with_imports(paths: Iterable[Path], root: Path) -> list[Path]:
+    """Some files, and those under `root` that they import, directly or through another."""
+    found, tried = list(paths), set[Path]()
     for file in found:
-        for level, parts in _imports(file.read_bytes()):
-            places = [(file.parents[level - 1] if level else root).joinpath(*parts[: n + 1]) for n in range(len(parts))]
-            files = [place.with_suffix(".py") for place in places]
-            if _is_own_file(str(path)):
-                files = [] if parts[0] == "fslib" else files + [place / "__init__.py" for place in places]
-            found += [each for each in files if each.is_file() and each not in found]
+        places = _places(file.read_bytes(), file, root) - tried
+        found += [place for place in places if place.is_file() and place not in found]
+        tried |= places
     return found
 
 
@@ -93,7 +94,7 @@ def load(spec: str) -> tuple[ModuleType, str]:
 @contextmanager
 def _beside(path: Path) -> Iterator[None]:
     """Imports find the files beside this one, whatever else is imported under their names."""
-    files = [file for file in with_imports(path, path.parent) if file.is_relative_to(path.parent)]
+    files = [file for file in with_imports([path], path.parent) if file.is_relative_to(path.parent)]
     names = {file.relative_to(path.parent).parts[0].removesuffix(".py") for file in files}
 
     def take_out() -> dict[str, ModuleType]:

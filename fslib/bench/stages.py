@@ -3,6 +3,7 @@
 A stage is keyed by its identity and by its parent's content, so it is made again where a retrained parent differs.
 """
 
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
@@ -91,6 +92,10 @@ def _train_backbone(e: Experiment, encoder: Encoder, head: Head | None, stage: S
         options["augment"] = partial(hooks.own_augment, e.hooks["augment"])
     parallel.join(encoder)
     with hardware.fast(e.s.precision, encoder):
+        if "loop" in e.hooks:
+            started = time.perf_counter()
+            history = e.hooks["loop"](encoder, head, e.data, e.names, e.s, stage.checkpoint)
+            return Run(seconds=time.perf_counter() - started, history=history or [])
         return _fast_recipe(e, encoder, options) if head is None else _paper_recipe(e, encoder, head, options)
 
 

@@ -16,8 +16,7 @@ from fslib.models.heads.feat import FEAT
 from fslib.models.heads.finetune import FineTune
 from fslib.models.heads.gnn import GNN
 from fslib.models.heads.hybrid import Hybrid
-from fslib.models.heads.hybrid_plus import HybridPlus
-from fslib.models.heads.hybrid_plus_plus import HybridPlusPlus
+from fslib.models.heads.hybrid_plus import HybridPlus, HybridPlusPlus
 from fslib.models.heads.maml import MAML
 from fslib.models.heads.matching import Matching
 from fslib.models.heads.prototype import Prototype

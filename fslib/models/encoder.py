@@ -1,7 +1,6 @@
 """From an image to a feature vector: the backbone, its pooling, and a last layer onto the unit sphere."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -35,8 +34,6 @@ def sequential(layers: Sequence[nn.Module]) -> nn.Module:
 
 def shrink_maps(maps: Tensor, shape: tuple[int, ...]) -> Tensor:
     """(N, C, H, W) maps in float32, max-pooled to a `shape` of (C, h, w)."""
-    if maps.shape[1:] == shape:
-        return maps.float()
     return off_mps(lambda x: F.adaptive_max_pool2d(x, (shape[1], shape[2])), maps).float()
 
 
@@ -82,28 +79,23 @@ class Encoder(nn.Module):
         super().__init__()
         self.backbone, self.pooling = backbone, pooling
         self.channels, *sides = self.map_shape(image_size)
-        if sides == [1, 1]:
-            self.cells = 1
-        with self._probing():
-            _, pooled = self.maps_and_pooled(torch.zeros(2, 3, image_size, image_size))
+        self.cells = 1 if sides == [1, 1] else self.cells
+        _, pooled = self._probe(image_size)
         self.pooled_widths = [x.shape[1] for x in pooled]
         width = sum(self.pooled_widths)
         self.out_features = min(width, FEATURE_WIDTH) if whitened and pooling == "grid" else width
         self.last = nn.Linear(width, self.out_features) if whitened else nn.BatchNorm1d(width, affine=False)
 
-    @contextmanager
-    def _probing(self) -> Iterator[None]:
-        was_training = self.training
-        self.eval()
-        with torch.no_grad():
-            yield
+    @torch.no_grad()
+    def _probe(self, image_size: int) -> tuple[Tensor, list[Tensor]]:
+        was_training, device = self.training, self.device if hasattr(self, "last") else None
+        found = self.eval().maps_and_pooled(torch.zeros(2, 3, image_size, image_size, device=device))
         self.train(was_training)
+        return found
 
     def map_shape(self, image_size: int) -> tuple[int, ...]:
         """(C, H, W) of the feature maps of an image with this side."""
-        device = self.device if hasattr(self, "last") else None
-        with self._probing():
-            return tuple(self.maps(torch.zeros(2, 3, image_size, image_size, device=device)).shape[1:])
+        return tuple(self._probe(image_size)[0].shape[1:])
 
     def forward(self, images: Tensor) -> Tensor:
         """(N, 3, H, W) -> (N, D) unit vectors."""

@@ -166,15 +166,11 @@ def infer(head: Head, task: Task, inductive: bool = False) -> Tensor:
     with torch.set_grad_enabled(not type(head).__module__.startswith("fslib.")):
         if not head._mixes_episodes:
             return (head.forward_inductive(task) if inductive else head(task)).detach()
-        episodes = [_episode(task, number) for number in range(len(task.labels))]
-        return torch.cat(
-            [(one_by_one(head, each, at_once=1) if inductive else head(each)).detach() for each in episodes]
-        )
-
-
-def _episode(task: Task, number: int) -> Task:
-    fields = ("support", "labels", "query", "names")
-    return changed(task, lambda each: {name: getattr(each, name)[number, None] for name in fields})
+        fields, found = ("support", "labels", "query", "names"), []
+        for number in range(len(task.labels)):
+            alone = changed(task, lambda x: {name: getattr(x, name)[number, None] for name in fields})  # noqa: B023
+            found.append(one_by_one(head, alone, at_once=1) if inductive else head(alone))
+        return torch.cat(found).detach()
 
 
 class AdaptedHead(Head):

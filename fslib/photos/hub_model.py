@@ -18,7 +18,7 @@ from fslib.bench.datasets import images
 from fslib.bench.datasets.images import Picture
 from fslib.bench.hub import EXTERNAL
 from fslib.bench.pretrained import Pretrained
-from fslib.devices import autocast, send
+from fslib.devices import autocast, place, send
 from fslib.models.layers import unit
 from fslib.photos import graph, naming
 
@@ -50,7 +50,7 @@ class HubModel:
             key += [loaded.processor.to_json_string(), weights.digest(self._projection.state_dict())]
         self.digest = store.digest(key)
         self._texts: dict[str, Tensor] = {}
-        hardware.place(self.network, device)
+        place(self.network, device)
 
     @cached_property
     def _projection(self) -> torch.nn.Module:

@@ -32,12 +32,6 @@ def with_word_noise(
     return changed(task, lambda _: {"names": names, "noise": noise * options["noise"] / width**0.5})
 
 
-def _even_shots(sampler: Sampler) -> int:
-    if not isinstance(sampler.n_shot, int | np.integer):
-        raise InputError(f"Training needs one n_shot, not the range {sampler.n_shot}.")
-    return sampler.n_shot
-
-
 def train_head(
     head: Head,
     vectors: Tensor,
@@ -54,15 +48,17 @@ def train_head(
     A step has from 1 to `n_query` queries a class, so that the head can't rely on their number. `lr` is by default
     the head's. `inputs` reads rows of maps or images, for a head on those. Other keywords go to `fit`.
     """
-    options, batch, n_shot = head.training_options, EPISODES_A_STEP[head.INPUT], _even_shots(sampler)
+    if np.ndim(sampler.n_shot):
+        raise InputError("Training needs one n_shot. For a range, set the option variety=1.")
+    options, batch = head.training_options, EPISODES_A_STEP[head.INPUT]
 
     def loss(step: int, random: np.random.Generator) -> Tensor:
-        n_way, shots, n_query = sampler.n_way, n_shot, int(random.integers(1, sampler.n_query + 1))
+        n_way, n_shot, n_query = sampler.n_way, sampler.n_shot, int(random.integers(1, sampler.n_query + 1))
         if options["variety"]:  # one head for every shape of episode
             n_way = min(int(random.choice([2, 5, 5, 5, 10])), len(sampler.classes))
-            shots = min(int(random.choice([1, 1, 2, 5])), int(sampler.sizes.min()) - n_query)
+            n_shot = min(int(random.choice([1, 1, 2, 5])), int(sampler.sizes.min()) - n_query)
         protocol = "unbalanced" if random.random() < options["unbalanced"] else "balanced"
-        episodes = sampler.draw(sampler.seed, range(step * batch, (step + 1) * batch), n_way, shots, n_query, protocol)
+        episodes = sampler.draw(sampler.seed, range(step * batch, (step + 1) * batch), n_way, n_shot, n_query, protocol)
         task = with_word_noise(make_task(episodes, vectors, names, inputs), head, random, batch)
         return head.loss(task, send(episodes.query_labels, vectors.device))
 
@@ -102,12 +98,14 @@ def train_end_to_end(
     A step has `episode_batch` episodes, and the learning rate falls tenfold after every `decay_episodes`.
     The other keywords are as for `pretrain`.
     """
+    if np.ndim(sampler.n_shot):
+        raise InputError(f"Training needs one n_shot, not the range {sampler.n_shot}.")
     images, device = as_images(images, sampler.rows), encoder.device
-    read, names, supports = image_reader(images, device), names.to(device), sampler.n_way * _even_shots(sampler)
+    read, names = image_reader(images, device), names.to(device)
 
     def loss(step: int, random: np.random.Generator) -> Tensor:
         episodes = sampler.batch(share(step * episode_batch + np.arange(episode_batch)))
-        rows = torch.cat([episodes.support, episodes.query], 1).numpy()  # (B, N)
+        rows, supports = torch.cat([episodes.support, episodes.query], 1).numpy(), episodes.support.shape[1]  # (B, N)
         draws = send(share(random.random((episode_batch, rows.shape[1], DRAWS), np.float32)), device)
         crops = augment(read(rows.flatten()), draws.flatten(0, 1), crop_size or images.shape[1])
         if len(crops) != rows.size:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from fslib.devices import seeded
+from fslib.devices import place, seeded
 from fslib.errors import InputError
 
 CHECKPOINT_SECONDS = 30.0
@@ -55,6 +55,7 @@ def fit(
     - `progress` wraps the steps, as `tqdm` does.
     """
     model = nn.ModuleDict({"parts": nn.ModuleDict(modules)}).train()
+    place(model, next(model.parameters()).device)
     run = _resume(model, optimisers, Path(checkpoint)) if checkpoint and Path(checkpoint).exists() else Run()
     every, losses = every or max(1, steps // 40), []
     started, saved_at = time.perf_counter() - run.seconds, time.perf_counter()

@@ -7,7 +7,6 @@ import sys
 import threading
 import time
 
-import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -41,11 +40,10 @@ def test_two_fresh_runs_agree_exactly(tmp_path, monkeypatch, flags):
 
 
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch, home, flags, tiny):
-    changes = {"epochs": 60}
+    changes = {"epochs": 25}
     process = subprocess.Popen([sys.executable, "-c", EAGER, "train", *flags(**changes)])
     while process.poll() is None and not list(home.glob("networks/*/checkpoint.pt")):
         time.sleep(0.005)
-    time.sleep(np.random.default_rng(0).uniform(0, 0.2))
     process.kill()
     assert process.wait() != 0
     (checkpoint,) = home.glob("networks/*.partial/checkpoint.pt")

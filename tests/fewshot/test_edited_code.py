@@ -63,7 +63,9 @@ def test_each_stage_has_the_files_that_it_computes_with(tiny, monkeypatch):
     def changed_by(name):
         with monkeypatch.context() as patch:
             digests = code_digest._as_imported
-            patch.setattr(code_digest, "_as_imported", lambda files: digests(x for x in files if x.name != name))
+            patch.setattr(
+                code_digest, "_as_imported", lambda files, root: digests([x for x in files if x.name != name], root)
+            )
             after = fslib.bench.experiment.resolve(tiny).codes
         return [a != b for a, b in zip(before, after, strict=True)][:3]
 

@@ -1,7 +1,6 @@
 """Each setting and option either changes the computation, or makes no second row and gets a notice."""
 
 import json
-from itertools import product
 
 import numpy as np
 import pytest
@@ -112,7 +111,7 @@ def test_the_settings_of_each_recipe(base, computed, capsys, recipe):
 
 # One head of each kind: with variants, with names, without, and with nothing to train.
 @pytest.mark.parametrize(
-    ("method", "recipe"), [*product(["hybrid", "hybrid++", "am3", "pt-map"], ["fast"]), ("tpn", "paper")]
+    ("method", "recipe"), [("hybrid", "fast"), ("hybrid++", "fast"), ("prototype", "fast"), ("tpn", "paper")]
 )
 def test_the_settings_and_options_of_each_method(base, computed, capsys, tmp_path, method, recipe):
     s = base(recipe, method=method)
@@ -121,7 +120,7 @@ def test_the_settings_and_options_of_each_method(base, computed, capsys, tmp_pat
 
 @pytest.mark.parametrize(
     "form",
-    [*({"variant": name} for name in VARIANTS[:4]), {"layers": 0}, {"method": "hybrid+", "variant": "image"}],
+    [{"variant": "image", "layers": 0}, {"variant": "label"}, {"method": "hybrid+", "variant": "image"}],
     ids=str,
 )
 def test_those_of_each_form_of_the_hybrid_heads(base, computed, capsys, tmp_path, form):

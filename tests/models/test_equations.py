@@ -128,17 +128,17 @@ def test_eq_1_to_16_together(variant):
 
 def test_the_backbones_have_the_stated_shapes():
     images = torch.zeros(2, 3, 84, 84)
-    assert BACKBONES["conv4"].network(64, 1)(images).shape == (2, 64, 21, 21)
-    assert BACKBONES["resnet12"].network(8, 1)(images).shape == (2, 64, 6, 6)
+    assert BACKBONES["conv4"](64, 1).backbone(images).shape == (2, 64, 21, 21)
+    assert BACKBONES["resnet12"](8, 1).backbone(images).shape == (2, 64, 6, 6)
     for name in ("resnet12", "resnet12+"):
-        layers = BACKBONES[name].network(8, 1).modules()
+        layers = BACKBONES[name](8, 1).backbone.modules()
         assert sum(isinstance(m, nn.Conv2d) and m.kernel_size == (3, 3) for m in layers) == 12
 
 
 def test_the_folded_first_block_is_plain_batch_norm(monkeypatch):
     monkeypatch.setattr(FoldedStart, "PIXELS_A_CHUNK", 300)
     torch.manual_seed(0)
-    folded, images = BACKBONES["conv4"].network(8, 1), torch.randn(5, 3, 12, 12) + 1
+    folded, images = BACKBONES["conv4"](8, 1).backbone, torch.randn(5, 3, 12, 12) + 1
     nn.init.normal_(folded[1].weight)  # some gains are negative, which turns a maximum into a minimum
     plain, found = nn.Sequential(*deepcopy(folded)), []
     for network in (folded, plain):

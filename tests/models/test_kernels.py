@@ -61,7 +61,7 @@ def test_matrix_products_serve_float32_training_alone(monkeypatch, channels, sid
 @pytest.mark.parametrize("name, width", [("conv4", 64), ("conv4+", 64), ("resnet12", 16), ("resnet12+", 32)])
 def test_every_weight_of_a_backbone_gets_its_true_gradient(name, width, stride):
     torch.manual_seed(0)
-    network = BACKBONES[name].network(width, stride).to(memory_format=torch.channels_last)
+    network = BACKBONES[name](width, stride).backbone.to(memory_format=torch.channels_last)
     images = torch.randn(16, 3, 18, 18).contiguous(memory_format=torch.channels_last)
     reference = torch.nn.Sequential(*deepcopy(network)).double()
     target = torch.randn(deepcopy(network)(images).shape)
@@ -77,7 +77,7 @@ def test_every_weight_of_a_backbone_gets_its_true_gradient(name, width, stride):
 @pytest.mark.parametrize("name", BACKBONES)
 def test_no_backbone_has_a_strided_1x1_convolution(name):
     """With few channels, oneDNN's writes past its buffer, which a test of values catches only by luck."""
-    network = BACKBONES[name].network(8, 2)
+    network = BACKBONES[name](8, 2).backbone
     strided = [m.kernel_size for m in network.modules() if isinstance(m, torch.nn.Conv2d) and m.stride != (1, 1)]
     assert strided == [(5, 5)]
     channels = {"resnet12": 64, "resnet12+": 24}.get(name, 8)

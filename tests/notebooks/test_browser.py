@@ -44,7 +44,7 @@ def test_every_notebook_runs_into_a_report_that_reads_offline(tmp_path, home, fl
     lines = re.findall(r" train (.*?) +(\d+) +(\d+) *\d* *$", capsys.readouterr().out, re.MULTILINE)
     records = [store.record(path) for kind in ("networks", "heads") for path in home.glob(f"{kind}/*/")]
     assert sum(int(stored) + int(to_do) for _, stored, to_do in lines) == sum(bool(x["history"]) for x in records)
-    assert {work for work, _, to_do in lines if int(to_do)} == {"the head Voting"}  # a cell's code ends with its kernel
+    assert not any(int(to_do) for _, _, to_do in lines)
 
     browser = request.getfixturevalue("browser")
     for width in (1280, 390):

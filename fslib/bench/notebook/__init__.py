@@ -1,6 +1,6 @@
 """What the notebooks share: their first and last steps, and the pictures that they draw."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from fslib.bench import methods, store, tuning
 from fslib.bench.config import Common, affecting, tell_never_used
 from fslib.bench.datasets import classes, words
 from fslib.bench.datasets.images import decode
-from fslib.bench.experiment import check_splits
+from fslib.bench.experiment import check_splits, resolve
 from fslib.bench.kept import load_data
 from fslib.bench.model import Model
 from fslib.bench.model_file import FILE
@@ -19,6 +19,7 @@ from fslib.bench.notebook.plans import check
 from fslib.bench.notebook.session import notebook_settings as notebook_settings
 from fslib.bench.parameters import out_folder
 from fslib.bench.pipeline import search
+from fslib.bench.progress import progress
 from fslib.bench.report.markup import Table
 from fslib.bench.report.pictures import Graph, bars, curves, flow_charts, graphs, heat_map, image_grid
 from fslib.bench.results import Results
@@ -26,12 +27,15 @@ from fslib.bench.results.merging import ANY_PROTOCOL, add_trials
 from fslib.bench.results.table import locked
 from fslib.bench.settings import Settings
 from fslib.bench.shipped import SHIPPED
+from fslib.bench.stages import trained_model
 from fslib.episodes import EVALUATION_SEED, Episodes
+from fslib.models import HybridPlus
 
 __all__ = [
     "Graph",
     "Table",
     "bars",
+    "can_train_end_to_end",
     "check",
     "check_splits",
     "curves",
@@ -45,7 +49,9 @@ __all__ = [
     "keep",
     "load_data",
     "measured",
+    "progress",
     "settings_using",
+    "train_with",
     "tuned",
     "version",
     "word_vectors",
@@ -128,6 +134,21 @@ def tuned(s: Settings, results: Results, protocol: str | None = None) -> tuple[S
     tried["protocol"] = protocol if len(needed.protocols) == 1 else ANY_PROTOCOL
     add_trials(results, load_data(s).name, tried)
     return best, tried.nlargest(1, "accuracy")
+
+
+def can_train_end_to_end(s: Settings) -> bool:
+    """Whether the paper's loop suits these settings: no choice of our recipe, and nothing that needs pretraining."""
+    e, is_chosen = resolve(s.but(recipe="fast")), s.recipe == "fast" and (s.is_chosen("recipe") or s.setup)
+    needs_features = e.method.kind.INPUT != "vectors" or issubclass(e.method.kind, HybridPlus)
+    return not (is_chosen or e.backbone.frozen or needs_features)
+
+
+def train_with(loop: Callable[..., list[dict[str, float]]], s: Settings) -> Model:
+    """The model that `loop(encoder, head, data, names, s, checkpoint)` trains end to end. It returns the history.
+
+    The model is stored under the loop's code and the values that it names. `checkpoint` is a file for `torch.save`.
+    """
+    return trained_model(resolve(s.but(recipe="paper"), loop=loop))
 
 
 def keep(model: Model) -> Path:

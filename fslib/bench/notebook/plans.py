@@ -1,6 +1,6 @@
 """What a notebook is going to measure. It says so before it trains, which also serves `--dry-run`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -16,26 +16,31 @@ class Planned:
     protocols: Sequence[str] = ("balanced",)
     search: bool = False
     head: type[Head] | None = None
+    loop: Callable[..., object] | None = None
 
 
 recorded: ContextVar[list[Planned]] = ContextVar("recorded")  # where a dry run collects what `check` is given
 
 
 def check(
-    *experiments: Common, protocols: Sequence[str] = ("balanced",), search: bool = False, head: type[Head] | None = None
+    *experiments: Common,
+    protocols: Sequence[str] = ("balanced",),
+    search: bool = False,
+    head: type[Head] | None = None,
+    loop: Callable[..., object] | None = None,
 ) -> list[Planned]:
     """Refuse any of these settings that could not run, before the first of them trains.
 
-    They are to be measured in some `protocols`, perhaps after a `search`, or with a `head` of your own. Make all
-    `notebook.check(...)` calls in one cell, before any that trains or writes: `--dry-run` runs up to that cell.
+    They are to be measured in some `protocols`, perhaps after a `search`, or with a `head` or `loop` of your own.
+    Make all such calls in one cell, before any that trains or writes: `--dry-run` runs up to that cell.
     """
-    resolved = [resolve(s, head) for s in experiments if isinstance(s, Settings)]
+    resolved = [resolve(s, head, loop=loop) for s in experiments if isinstance(s, Settings)]
     if (count := sum(e.s.seeds for e in resolved if e.is_end_to_end)) > 1:
         tell(
             experiments[0],
             f"With recipe=paper, each of these {count} runs trains a whole backbone, unless it is stored. "
             "`fslib run --dry-run` lists them. With recipe=fast, as in the profile gpu, they share one.",
         )
-    planned = [Planned(s, protocols, search, head) for s in experiments]
+    planned = [Planned(s, protocols, search, head, loop) for s in experiments]
     recorded.get([]).extend(planned)
     return planned

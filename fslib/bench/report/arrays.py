@@ -33,8 +33,9 @@ def edges(results: Results, dataset: str) -> Figure | None:
     if arrays is None:
         return None
     titles = [*(f"layer {layer}" for layer in range(len(arrays["edges"]))), "same class"]
-    matrices = [*arrays["edges"], arrays["labels"][:, None] == arrays["labels"]]
-    heading = f"Edges of one {dataset} episode: supports first, then queries sorted by class"
+    labels, order = np.sort(arrays["labels"]), arrays["labels"].argsort(kind="stable")
+    matrices = [*arrays["edges"][:, order][:, :, order], labels[:, None] == labels]
+    heading = f"Edges of one {dataset} episode, with the nodes sorted by class"
     figure, grid = panels(1, len(titles), 2.1, 2.2, heading, sharey=True)
     for axes, title, matrix in zip(grid[0], titles, matrices, strict=True):
         picture = axes.imshow(matrix, vmin=0, vmax=1, cmap="viridis")

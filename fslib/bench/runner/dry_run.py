@@ -36,7 +36,7 @@ def planned_by(notebook: Path, values: Mapping[str, Any], run: str | None = None
     """Run a notebook's cells up to the one that calls `notebook.check`, and return what that states."""
     cells = [cell for cell in nbformat.read(notebook, 4).cells if cell.cell_type == "code"]
     count = next((number for number, cell in enumerate(cells, 1) if CHECK.search(cell.source)), 0)
-    variables, planned = dict[str, Any](__name__="__main__", display=print), list[Planned]()
+    variables, planned = dict[str, Any](__name__="__main__", __package__=None, display=print), list[Planned]()
     environment = {"FSLIB_RUN": run or uuid.uuid4().hex, "MPLBACKEND": "agg"}
     token = recorded.set(planned)
     try:
@@ -102,7 +102,7 @@ def _stages(planned: Planned) -> Iterator[Stage]:
         for protocol in planned.protocols:
             yield from _stages_with_search(planned, s, protocol)
     else:
-        for e in pipeline.by_seed(resolve(s, planned.head)):
+        for e in pipeline.by_seed(resolve(s, planned.head, loop=planned.loop)):
             yield from _stages_of(e, planned.protocols)
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+import fslib
 from fslib.bench.config import Common
 from fslib.bench.parameters import checked
 from fslib.bench.setups import SETUPS
 from fslib.bench.shipped import SHIPPED
 from fslib.bench.yaml_file import read_yaml
 from fslib.errors import InputError, unknown
-from fslib.models import HEADS
 
 OF_THE_PAPERS = ("table1", "table2", "table3", "figure3", "scuttle")
 
@@ -55,13 +55,14 @@ class Run:
     @property
     def depths(self) -> list[str]:
         """Where it can start from."""
-        needs_images = any(HEADS[name].INPUT != "vectors" for name in HEADS.keys() & self.parameters.get("methods", ()))
+        heads = fslib.models.HEADS  # only now, since torch takes seconds to import
+        needs_images = any(heads[name].INPUT != "vectors" for name in heads.keys() & self.parameters.get("methods", ()))
         starts = ["backbone"] if needs_images else ["features", "backbone"]
         return [*(what for what in starts if self.setup and SETUPS[self.setup].kept(what, self.dataset)), "scratch"]
 
     def may_make(self, study: str, dataset: str, setup: str, method: str) -> bool:
         """Whether a row of this kind is among its own. A user's method has another name in a row than in a file."""
-        is_its_method = method in self.parameters.get("methods", [method]) or method not in HEADS
+        is_its_method = method in self.parameters.get("methods", [method]) or method not in fslib.models.HEADS
         return (study, dataset, setup) == (self.study, self.dataset, self.setup) and is_its_method
 
     def __str__(self) -> str:

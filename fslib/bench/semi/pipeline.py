@@ -16,7 +16,7 @@ from fslib.bench.results import Score
 from fslib.bench.semi import pool
 from fslib.bench.semi.config import OF_TORCHVISION, USES, Settings, settings
 from fslib.bench.semi.training import new_network, train_network
-from fslib.devices import autocast, seeded, send
+from fslib.devices import autocast, place, seeded, send
 from fslib.errors import InputError, unknown
 from fslib.models.scuttle import Scuttle
 from fslib.training import train_scuttle
@@ -56,7 +56,7 @@ def train(
     device, data = hardware.choose(s.device), pool.load(s, hold_out)
     config.tell_unused(s, f"{s.method} on {s.cnn}", config.unused(s, identity(s, data, "scores")))
     with seeded(s.seed):
-        network = hardware.place(new_network(s, len(data.classes)), device)
+        network = place(new_network(s, len(data.classes)), device)
 
     label, key = f"{s.method}-{s.cnn}-{data.name}", identity(s, data)
     code, older_keys = code_digest.of_core(network, train_scuttle), migrate.semi_keys(key, s.model_dump(), hold_out)

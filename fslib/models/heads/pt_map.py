@@ -17,7 +17,6 @@ class PTMAP(Head):
     GRID = {"sharpness": [0.3, 1, 2.5, 5, 10, 20], "step_size": [0, 0.05, 0.2, 0.5, 1]}
     OPTIONS = {"power": 1.0, "sharpness": 10.0, "step_size": 0.2, "steps": 20.0}
     TRANSDUCTIVE = True
-    SINKHORN_ROUNDS = 30
 
     def transformed(self, x: Tensor) -> Tensor:
         return unit(x.sign() * x.abs() ** self.options["power"])
@@ -25,7 +24,7 @@ class PTMAP(Head):
     def allocation(self, query: Tensor, means: Tensor) -> Tensor:
         """(B, Q, n) beliefs that give every class the same share of the queries."""
         belief = (2 * self.options["sharpness"] * negative_squared_distance(query, means)).softmax(-1)
-        return sinkhorn(belief + 1e-30, self.SINKHORN_ROUNDS)
+        return sinkhorn(belief + 1e-30, rounds=30)
 
     def forward(self, task: Task) -> Tensor:
         if task.query.shape[1] == 1:
