@@ -10,16 +10,31 @@ from pathlib import Path
 from typing import Any
 
 import fslib
+from fslib import augment, devices, optim
 from fslib.bench.datasets.imageset import ImageSet
 from fslib.bench.results import Estimate, Score
 from fslib.episodes import Episodes
+from fslib.models.heads.hybrid import Trace
+from fslib.training.loop import Run
 
 PAGE = Path(__file__).with_name("api.md")
-MODULES = [fslib, fslib.models, fslib.report, fslib.semi, fslib.notebook]
-RETURNED = [Score, Estimate, ImageSet, Episodes]  # never imported by a user
+OF_THE_CORE = ["Sampler", "Task", "Blueprint", "Head", "InputError"]  # the other names of `fslib` are the workbench's
+SECTIONS = [
+    ("The core: `fslib`", fslib, OF_THE_CORE),
+    ("The core: `fslib.training`", fslib.training, fslib.training.__all__),
+    ("The core: `fslib.evaluation`", fslib.evaluation, fslib.evaluation.__all__),
+    ("The core: `fslib.models`", fslib.models, [*fslib.models.__all__, "accelerated"]),
+    ("The core: `fslib.augment`", augment, ["augment", "resize"]),
+    ("The core: `fslib.optim`", optim, ["Optimiser"]),
+    ("The core: `fslib.devices`", devices, ["autocast"]),
+    ("The workbench: `fslib`", fslib, sorted(set(fslib.__all__) - set(OF_THE_CORE))),
+    *((f"`{module.__name__}`", module, module.__all__) for module in (fslib.report, fslib.semi, fslib.notebook)),
+]
+RETURNED = [Episodes, Run, Trace, Score, Estimate, ImageSet]  # never imported by a user
 OPENING = """# Python API
 
 `python docs/build_api.py` writes this page from the code. It has every public name, and other names may change.
+The core needs torch and NumPy alone, and the workbench calls it.
 [The reference](reference.md#python) and [your own methods](extending.md) have examples.
 
 Shapes use B for episodes, S for supports, Q for queries, n for classes, N for images, D for the width of a feature
@@ -56,6 +71,7 @@ def signature(function: Any) -> str:
 def members(kind: type) -> Iterator[tuple[str, Any]]:
     """A class's documented methods and properties. The built-in networks inherit theirs from Head and Encoder."""
     if issubclass(kind, fslib.Head | fslib.models.Encoder) and kind not in (fslib.Head, fslib.models.Encoder):
+        yield from [("trace", kind.trace)] if hasattr(kind, "trace") else []
         return
     for base in kind.__mro__:
         for name in vars(base) if base.__module__.startswith("fslib") else ():
@@ -76,9 +92,9 @@ def entry(name: str, value: Any, level: int) -> str:
 
 def page() -> str:
     parts = [OPENING]
-    for module in MODULES:
-        values = {name: getattr(module, name) for name in module.__all__}
-        parts.append(f"## `{module.__name__}`\n")
+    for title, module, names in SECTIONS:
+        values = {name: getattr(module, name) for name in names}
+        parts.append(f"## {title}\n")
         parts += [entry(name, value, 3) for name, value in values.items() if not inspect.ismodule(value)]
     return "\n".join([*parts, "## What these return\n", *(entry(kind.__name__, kind, 3) for kind in RETURNED)])
 

@@ -99,8 +99,7 @@ def _read(name: str) -> tuple[Path, dict[str, Tensor], dict[str, Any]]:
     if not path.exists():
         raise unknown("model, file or run", name, [*SHIPPED, *EXTERNAL])
     path = path / model_file.FILE if path.is_dir() else path
-    tensors, metadata = model_file.read(path)
-    return path, tensors, metadata | ({"fit": "squeeze"} if name in SHIPPED else {})  # it reads photos whole
+    return path, *model_file.read(path)
 
 
 def load_model(path: str | Path, device: str = "cpu") -> Model:

@@ -12,7 +12,7 @@ from pathlib import Path
 from fslib.bench.shipped import SHIPPED
 
 COPIED = (
-    *("README.md", "notebooks/*.ipynb", "notebooks/studies/*", "docs/*.md"),
+    *("README.md", "CHANGELOG.md", "notebooks/*.ipynb", "notebooks/studies/*", "docs/*.md"),
     *("data/README.md", "data/backbones/*", "figures/**/*.*"),
 )
 LEDGER = ".fslib-copies.json"  # the digest of each file as it was copied, which tells an edited one

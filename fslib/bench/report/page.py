@@ -19,7 +19,7 @@ from fslib.bench.results import Results
 from fslib.bench.shipped import SHIPPED
 
 HERE = Path(__file__).parent
-MANUAL = ("README.md", "docs/*.md", "data/README.md")
+MANUAL = ("README.md", "docs/*.md", "data/README.md", "CHANGELOG.md")
 DEMO = "The notebooks below ran as a demo on small data. They show how fslib works, and are no verdict on the papers."
 RERUN = (
     "This run trained and evaluated anew, and compared each accuracy with <i>the reference</i>: results measured "

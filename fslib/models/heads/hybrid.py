@@ -14,12 +14,12 @@ from fslib.models.semantics import HIDDEN, Semantics
 
 @dataclass(frozen=True)
 class Trace:
-    """What the model computed on its way to an answer."""
+    """`edges` are E^0 to E^L, `edge_logits` those of E^1 to E^L, `decision_logits` those of E, and `visual` is v_i."""
 
-    edges: list[Tensor]  # E^0 .. E^L, each (B, N, N)
-    edge_logits: list[Tensor]  # of E^1 .. E^L
-    decision_logits: Tensor  # of E, (B, S, Q)
-    visual: Tensor | None  # v_i, (B, S, W)
+    edges: list[Tensor]  # each (B, N, N)
+    edge_logits: list[Tensor]
+    decision_logits: Tensor  # (B, S, Q)
+    visual: Tensor | None  # (B, S, W)
 
 
 def balanced_bce(logits: Tensor, same: Tensor) -> Tensor:
