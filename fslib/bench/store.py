@@ -178,6 +178,10 @@ def stage(
         raise Missing(kind, _work(folder))
 
     with lock(Path(f"{folder}.lock")):
+        if not is_edited and not _has_code(folder, code):  # a run of other code has made it meanwhile
+            with stage(kind, label, key, code, retrain, older_keys) as other:
+                yield other
+            return
         if _is_reusable(folder, retrain):
             yield Stage(folder, False, record(folder))
             return

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -74,22 +75,24 @@ def test_a_full_disk_loses_nothing(tmp_path, monkeypatch, home, flags, capsys, f
     )
 
 
-def test_a_second_run_waits_for_the_first_and_names_the_lock(home, monkeypatch, capsys):
+@pytest.mark.parametrize(("code", "expected"), [("same", (False, "the first")), ("edited", (True, None))])
+def test_a_second_run_waits_for_the_first_and_names_the_lock(home, monkeypatch, capsys, code, expected):
     monkeypatch.setattr(store, "PATIENCE", 0)
     found = []
 
     def second():
-        with store.stage("networks", "one", 1) as stage:
-            found.append((stage.missing, stage.record["by"]))
+        with store.stage("networks", "one", 1, code) as stage:
+            found.append((stage.missing, stage.record.get("by")))
 
-    with store.stage("networks", "one", 1) as stage:
+    with store.lock(Path(f"{store._folder('networks', 'one', 1)}.lock")):
         (thread := threading.Thread(target=second)).start()
         told = ""
         while thread.is_alive() and not told:
             told = capsys.readouterr().err
-        stage.record["by"] = "the first"
+        with store.stage("networks", "one", 1, "same") as stage:
+            stage.record["by"] = "the first"
     thread.join()
-    assert found == [(False, "the first")] and f"Waiting for {stage.folder}.lock" in told
+    assert found == [expected] and f"Waiting for {stage.folder}.lock" in told
 
 
 IN_STEP = """
