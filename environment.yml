@@ -26,7 +26,6 @@ dependencies:
   - requests>=2.31
   - safetensors>=0.4
   - scipy>=1.13
-  - seaborn-base>=0.13
   - torchvision>=0.21
   - tqdm>=4.66
   - pip

@@ -38,7 +38,7 @@ def resize(images: Tensor, size: int) -> Tensor:
 
 
 def augment(images: Tensor, draws: Tensor, size: int, min_area: float = 0.5, jitter: float = 0.3) -> Tensor:
-    """Like `resize`, with a random crop, flip, brightness, contrast and saturation for each image."""
+    """Like `resize`, with a crop, flip, brightness, contrast and saturation from (N, 8) uniform `draws`."""
     area, aspect, flip, left, top, *colour = (2 * draws - 1).unbind(1)  # each (N,) in (-1, 1)
     area, aspect = 1 - (1 - min_area) * area.abs(), (4 / 3) ** aspect
     width, height = (area * aspect).sqrt().clamp(max=1), (area / aspect).sqrt().clamp(max=1)

@@ -32,6 +32,11 @@ TINY = {
 }
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, so that no worker waits for it at the end."""
+    items.sort(key=lambda item: not item.name.startswith("test_every_notebook_runs"))
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """Every test has an empty store of its own."""

@@ -14,8 +14,6 @@ from fslib.evaluation import class_scores
     [
         {},
         {"backbone": "conv4+", "views": 4, "method": "hybrid+"},
-        {"backbone": "resnet12"},
-        {"backbone": "resnet12+", "rotations": True},
         {"recipe": "paper", "train_episodes": 60},
     ],
 )

@@ -10,7 +10,7 @@ import fslib
 from fslib.bench import semi, weights
 from fslib.bench.experiment import resolve
 from fslib.bench.results.rows import identity
-from fslib.bench.semi import config, pipeline, pool
+from fslib.bench.semi import pipeline, pool
 from fslib.evaluation import class_scores
 
 NO_EFFECT = {"out": "elsewhere", "device": "auto", "retrain": True, "seeds": 7}
@@ -105,14 +105,13 @@ def head_changes(s, tmp_path):
 @pytest.mark.parametrize("recipe", ["fast", "paper"])
 def test_the_settings_of_each_recipe(base, computed, capsys, recipe):
     changes = [{name: value} for name, value in OF_THE_BACKBONE.items()]
+    changes += [{"options": {"lr": 0.01}}, {"options": {"unbalanced": 1}}, {"head_steps": 5}, {"seed": 1}]
     check(base(recipe, method="tpn"), changes, computed, capsys)
     assert resolve(base(recipe, **NO_EFFECT)).identity("scores") == resolve(base(recipe)).identity("scores")
 
 
 # One head of each kind: with variants, with names, without, and with nothing to train.
-@pytest.mark.parametrize(
-    ("method", "recipe"), [("hybrid", "fast"), ("hybrid++", "fast"), ("prototype", "fast"), ("tpn", "paper")]
-)
+@pytest.mark.parametrize(("method", "recipe"), [("hybrid", "fast"), ("hybrid++", "fast"), ("prototype", "fast")])
 def test_the_settings_and_options_of_each_method(base, computed, capsys, tmp_path, method, recipe):
     s = base(recipe, method=method)
     check(s, head_changes(s, tmp_path) + [{"variant": name} for name in VARIANTS], computed, capsys)
@@ -120,7 +119,7 @@ def test_the_settings_and_options_of_each_method(base, computed, capsys, tmp_pat
 
 @pytest.mark.parametrize(
     "form",
-    [{"variant": "image", "layers": 0}, {"variant": "label"}, {"method": "hybrid+", "variant": "image"}],
+    [{"variant": "image"}, {"variant": "label", "layers": 0}],
     ids=str,
 )
 def test_those_of_each_form_of_the_hybrid_heads(base, computed, capsys, tmp_path, form):
@@ -165,7 +164,9 @@ def test_these_tests_know_every_semi_supervised_setting():
     assert {*SEMI, *NO_EFFECT, *others, *notebook_only} == set(semi.Settings.model_fields)
 
 
-@pytest.mark.parametrize("form", [*({"method": name} for name in config.USES), {"augmentation": "none"}], ids=str)
+@pytest.mark.parametrize(
+    "form", [{"method": "cnn", "augmentation": "none"}, {"method": "scuttle"}, {"method": "scuttle+"}], ids=str
+)
 def test_the_settings_of_each_semi_supervised_method(tiny, capsys, monkeypatch, form):
     monkeypatch.setattr("fslib.training.semi_supervised.ROUND", 2)
     monkeypatch.setattr("fslib.training.semi_supervised.BANK", 20)

@@ -7,7 +7,6 @@ import nbformat
 import papermill
 import pytest
 
-import fslib
 from fslib.bench import runner
 
 pytestmark = pytest.mark.parametrize("path", runner.find([]), ids=lambda path: path.stem)
@@ -32,9 +31,11 @@ def test_it_links_to_the_docs_and_onward(path):
 
 
 def test_it_uses_public_names_alone(path):
-    public = {"fslib": fslib} | {name: getattr(fslib, name) for name in ("models", "notebook", "report", "semi")}
+    page = (path.parents[1] / "docs/api.md").read_text(encoding="utf-8")
+    modules = ("models", "notebook", "report", "semi")
+    public = {*re.findall(r"^### `(\w+)`", page, re.MULTILINE), *modules}
     for node in ast.walk(ast.parse("\n".join(cell.source for cell in cells(path, "code")))):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("fslib"):
-            assert {alias.name for alias in node.names} <= set(public[node.module.removeprefix("fslib.")].__all__)
-        if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") in public:
-            assert node.attr in public[node.value.id].__all__
+            assert f"`{node.module}`\n" in page and {alias.name for alias in node.names} <= public
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") in ("fslib", *modules):
+            assert node.attr in public

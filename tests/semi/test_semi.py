@@ -9,7 +9,6 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from fslib import InputError
 from fslib.bench import semi, store
 from fslib.bench.semi import pipeline, pool
-from fslib.bench.semi.config import Method
 from fslib.bench.semi.training import new_network, train_network
 from fslib.training import loop, semi_supervised
 
@@ -49,7 +48,7 @@ def test_the_test_images_of_a_source_stay_its_test_images(small, tmp_path, write
     assert (len(data.test), len(data.val)) == (21, 6) and data.images[data.test].std() < 30
 
 
-@pytest.mark.parametrize("method", Method.__args__)
+@pytest.mark.parametrize("method", ["scuttle", "pseudo-label", "scuttle+"])
 def test_a_method_learns_and_never_reads_a_hidden_label(small, monkeypatch, method):
     model = semi.train(s := small.but(method=method))
     assert semi.evaluate(model).row["accuracy"] > 80

@@ -2,12 +2,11 @@
 
 import numpy as np
 import pandas as pd
-import seaborn
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from fslib.bench.report.markup import Table
-from fslib.bench.report.style import COLOURS, panels, shortened
+from fslib.bench.report.style import COLOURS, matrix, panels
 from fslib.bench.results import Results
 from fslib.bench.results.merging import ANY_PROTOCOL, SEARCH, trials_in
 
@@ -37,8 +36,8 @@ def edges(results: Results, dataset: str) -> Figure | None:
     matrices = [*arrays["edges"][:, order][:, :, order], labels[:, None] == labels]
     heading = f"Edges of one {dataset} episode, with the nodes sorted by class"
     figure, grid = panels(1, len(titles), 2.1, 2.2, heading, sharey=True)
-    for axes, title, matrix in zip(grid[0], titles, matrices, strict=True):
-        picture = axes.imshow(matrix, vmin=0, vmax=1, cmap="viridis")
+    for axes, title, values in zip(grid[0], titles, matrices, strict=True):
+        picture = axes.imshow(values, vmin=0, vmax=1, cmap="viridis")
         axes.set(title=title, xlabel="node")
         axes.grid(False)
     grid[0, 0].set_ylabel("node")
@@ -54,13 +53,9 @@ def attention(results: Results, dataset: str) -> Figure | None:
     weights = arrays["weights"]
     shown = list(dict.fromkeys(np.argsort(-weights)[:, :2].flat))
     figure, grid = panels(1, 1, 2.8 + 0.24 * len(shown), 1.8 + 0.22 * len(weights), f"Attention (eq. 6): {dataset}")
-    labels, words = ([shortened(name) for name in names] for names in (arrays["labels"], arrays["words"][shown]))
-    table = pd.DataFrame(weights[:, shown], labels, words)
-    seaborn.heatmap(
-        table, ax=grid[0, 0], vmin=0, cmap="viridis", xticklabels=1, yticklabels=1, cbar_kws={"label": "weight"}
-    )
+    picture = matrix(grid[0, 0], weights[:, shown], list(arrays["labels"]), list(arrays["words"][shown]), vmin=0)
+    figure.colorbar(picture, label="weight")
     grid[0, 0].set(xlabel="supplementary word", ylabel="validation class")
-    grid[0, 0].tick_params(axis="y", rotation=0)
     return figure
 
 

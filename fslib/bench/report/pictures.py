@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import seaborn
 from IPython.display import Image
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from fslib.bench.report.style import COLOURS, panels, shortened, theme
+from fslib.bench.report.style import COLOURS, matrix, panels, shortened, theme
 
 
 def _shown(figure: Figure, title: str) -> Image:
@@ -72,9 +71,10 @@ def heat_map(values: Any, rows: Sequence[str], columns: Sequence[str], title: st
     """Show a small matrix of `values`, with the names of its `rows` and `columns`."""
     with theme():
         figure, grid = panels(1, 1, 1.6 + 0.55 * len(columns), 0.9 + 0.35 * len(rows), title)
-        names = {"yticklabels": [*map(shortened, rows)], "xticklabels": [*map(shortened, columns)]}
-        seaborn.heatmap(np.asarray(values), ax=grid[0, 0], annot=True, fmt="z.2f", cmap="viridis", cbar=False, **names)
-        grid[0, 0].tick_params(axis="y", rotation=0)
+        picture = matrix(grid[0, 0], np.asarray(values), rows, columns)
+        for (row, column), value in np.ndenumerate(np.asarray(values)):
+            colour = "black" if np.asarray(picture.norm(value)) > 0.6 else "white"
+            grid[0, 0].text(column, row, f"{value:z.2f}", color=colour, ha="center", va="center")
         return _shown(figure, title)
 
 

@@ -1,26 +1,32 @@
 """How figures look: on a screen, or in a manuscript."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-import matplotlib
+import matplotlib.style
 import numpy as np
-import seaborn
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
 from fslib.errors import notice, unknown
 
-COLOURS = seaborn.color_palette("colorblind")
+# Colour-blind readers can tell these apart.
+COLOURS = ["#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc", "#ca9161", "#fbafe4", "#949494", "#ece133", "#56b4e9"]
 MARKERS = "osD^vP"
 STYLES = ("screen", "paper")
 COLUMN, PAGE = 3.25, 6.75  # inches, as in most two-column templates
 _style = ContextVar("style", default="screen")
 
+SIZES = ("font.size", "axes.titlesize", "axes.labelsize", "xtick.labelsize", "ytick.labelsize", "legend.fontsize")
 # A figure brings its own white ground, so it reads in a dark theme too. A name with a dollar sign is no formula.
 SCREEN = {
+    **dict.fromkeys(SIZES[:3], 10.5),
+    **dict.fromkeys(SIZES[3:], 9.7),
+    "legend.frameon": True,
     "text.parse_math": False,
     "figure.dpi": 160,
     "pdf.fonttype": 42,
@@ -28,7 +34,6 @@ SCREEN = {
     "grid.color": "0.92",
     "savefig.facecolor": "white",
 }
-SIZES = ("font.size", "axes.titlesize", "axes.labelsize", "xtick.labelsize", "ytick.labelsize", "legend.fontsize")
 PAPER = SCREEN | dict.fromkeys(SIZES, 8) | {"font.family": "STIXGeneral", "figure.dpi": 300}
 
 
@@ -37,11 +42,10 @@ def theme(style: str = "screen") -> Iterator[None]:
     """Draw and save figures inside this. Characters that the font lacks get one notice in all."""
     if style not in STYLES:
         raise unknown("style", style, STYLES)
-    settings: Any = seaborn.axes_style("whitegrid") | seaborn.plotting_context("paper", font_scale=1.1)
-    settings |= PAPER if style == "paper" else SCREEN
+    settings: Any = ["seaborn-v0_8-whitegrid", "seaborn-v0_8-paper", PAPER if style == "paper" else SCREEN]
     token = _style.set(style)
     try:
-        with matplotlib.rc_context(settings), warnings.catch_warnings(record=True) as caught:
+        with matplotlib.style.context(settings), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             yield
     finally:
@@ -75,3 +79,11 @@ def panels(
         return figure, figure.subplots(rows * columns, squeeze=False).reshape(rows, columns)
     figure = Figure((PAGE, min(rows * height * min(0.8, 1.2 * PAGE / (columns * width)), 8.5)), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
+
+
+def matrix(axes: Axes, values: np.ndarray, rows: Sequence[str], columns: Sequence[str], **colours: Any) -> AxesImage:
+    """Draw values as colours, with the names of their rows and columns."""
+    axes.set_xticks(range(len(columns)), [*map(shortened, columns)], rotation=45, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(rows)), [*map(shortened, rows)])
+    axes.grid(False)
+    return axes.imshow(values, cmap="viridis", aspect="auto", **colours)
