@@ -22,7 +22,7 @@ _HOMES = {
     "bench.results": ["Results"],
     "photos": ["Classifier"],
 }
-_MODULES = ["cli", "evaluation", "models", "notebook", "report", "semi", "training"]
+_MODULES = ["augment", "cli", "devices", "evaluation", "models", "notebook", "optim", "report", "semi", "training"]
 __all__ = [name for names in _HOMES.values() for name in names] + _MODULES
 
 

@@ -40,7 +40,7 @@ def extract(
     Each averages up to four `views`: scales and mirror images. With `pooled`, the encoder's last layer is left out.
     """
     images, device = as_images(images), place(encoder.eval(), encoder.device).device
-    rows, size = np.arange(len(images)) if rows is None else rows, image_size or images.shape[1]
+    rows, size = np.arange(len(images))[... if rows is None else rows], image_size or images.shape[1]
     found = torch.empty(len(rows), sum(encoder.pooled_widths) if pooled else encoder.out_features, device=device)
     for start in progress(range(0, len(rows), batch_size)):
         pixels, features = send(images[rows[start : start + batch_size]], device), []
@@ -61,7 +61,7 @@ def fit_whitening(
     if not isinstance(encoder.last, nn.Linear):
         raise InputError("fit_whitening needs an encoder that was built with whitened=True.")
     images = as_images(images, labels)
-    rows = whitening_rows(np.arange(len(images)) if rows is None else rows)
+    rows = whitening_rows(np.arange(len(images))[... if rows is None else rows])
     x = extract(encoder, images, rows, pooled=True, **options).cpu()
     mean, classes = x.mean(0), torch.from_numpy(np.asarray(labels)[rows])
     matrix = torch.eye(len(mean)) if encoder.pooling == "mean" else _whitening(x - mean, classes, encoder)

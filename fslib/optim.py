@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from fslib.devices import uses_bf16
+from fslib.errors import unknown
 
 
 def warmup_then_linear_decay(steps: int) -> Callable[[int], float]:
@@ -77,5 +78,7 @@ def _build(choice: Optimiser, parameters: list[nn.Parameter], precision: str) ->
         return adam(parameters, choice.lr, choice.weight_decay)
     if choice.name == "sgd":
         return torch.optim.SGD(parameters, choice.lr, momentum=0.9, weight_decay=choice.weight_decay, nesterov=True)
+    if choice.name != "muon":
+        raise unknown("optimiser", choice.name, ["muon", "adamw", "sgd"])
     dtype = torch.bfloat16 if uses_bf16(parameters[0].device, precision) else torch.float32
     return Muon(parameters, choice.lr, choice.weight_decay, dtype)

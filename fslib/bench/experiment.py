@@ -216,10 +216,10 @@ def _tried(e: Experiment) -> Experiment:
     head = e.new_head(encoder, None if e.is_end_to_end else vectors)
     if e.method.is_own:
         trial.check(e.method.name, head, e.s, encoder, e.names.shape[1])
-    trainer = (training.train_end_to_end, head) if e.is_end_to_end else (training.pretrain,)
-    of_network = code_digest.of_core(encoder, *() if e.kept_network or e.backbone.frozen else trainer)
-    of_features = code_digest.of_core(encoder, evaluation.extract)
-    of_head = code_digest.of_core(encoder, evaluation.extract, training.train_head, head)
+    trainer = (training.train_end_to_end, evaluation.accuracies, head) if e.is_end_to_end else (training.pretrain,)
+    of_network = code_digest.of_ours(encoder, *() if e.kept_network or e.backbone.frozen else trainer)
+    of_features = code_digest.of_ours(encoder, evaluation.extract)
+    of_head = code_digest.of_ours(encoder, evaluation.extract, training.train_head, head)
     of_all = store.digest([of_network, of_head, e.backbone.revision, e.method.revision, e.hook_digests])
     return replace(e, trains_head=head.is_trainable, codes=(of_network, of_features, of_head, of_all))
 

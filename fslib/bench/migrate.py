@@ -182,7 +182,7 @@ def _older_revisions(e: Experiment) -> list[dict[str, str]]:
     """A user's files had other digests. Finished heads recorded those, beside the files' checksums."""
     specs = {"backbone": e.backbone.spec} | ({"method": e.method.spec} if e.is_end_to_end else {})
     own = {part: own_code.split(spec) for part, spec in specs.items() if spec and own_code.is_spec(spec)}
-    files = [file for path, _ in own.values() for file in own_code.with_imports([path], path.parent)]
+    files = [file for path, _ in own.values() for file in own_code.with_imports([path], [path.parent])]
     checksums, found = {hashlib.sha256(file.read_bytes()).hexdigest()[:10] for file in files}, []
     for folder in store.home().glob("heads/*/") if own else ():
         with suppress(*store.DAMAGE):

@@ -7,7 +7,7 @@ import site
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -68,14 +68,19 @@ def _places(source: bytes, file: Path, root: Path) -> set[Path]:
     return found
 
 
-def with_imports(paths: Iterable[Path], root: Path) -> list[Path]:
-    """Some files, and those under `root` that they import, directly or through another."""
+def with_imports(paths: Iterable[Path], roots: Sequence[Path]) -> list[Path]:
+    """Some files, and those under `roots` that they import, directly or through another."""
     found, tried = list(paths), set[Path]()
     for file in found:
-        places = _places(file.read_bytes(), file, root) - tried
+        places = set().union(*(_places(file.read_bytes(), file, root) for root in roots)) - tried
         found += [place for place in places if place.is_file() and place not in found]
         tried |= places
     return found
+
+
+def import_path() -> list[Path]:
+    """The user's own folders in which Python looks for modules."""
+    return [folder for each in sys.path if _is_own_file(str(folder := Path(each).absolute()))]
 
 
 def load(spec: str) -> tuple[ModuleType, str]:
@@ -94,7 +99,7 @@ def load(spec: str) -> tuple[ModuleType, str]:
 @contextmanager
 def _beside(path: Path) -> Iterator[None]:
     """Imports find the files beside this one, whatever else is imported under their names."""
-    files = [file for file in with_imports([path], path.parent) if file.is_relative_to(path.parent)]
+    files = [file for file in with_imports([path], [path.parent]) if file.is_relative_to(path.parent)]
     names = {file.relative_to(path.parent).parts[0].removesuffix(".py") for file in files}
 
     def take_out() -> dict[str, ModuleType]:

@@ -29,6 +29,7 @@ from fslib.errors import InputError, notice
 FORMAT = 1
 RECORD, CHECKPOINT, CODE = "stage.json", "checkpoint.pt", "code.txt"
 LARGE = 2**26  # bytes. A larger file is not read whole each time that it is checked
+TEMPORARY = "~"  # starts the digest of code that no later process will know again
 PATIENCE = 10  # seconds, after which a wait for a lock is announced
 WEEK = 7 * 24 * 3600
 # What zipfile, NumPy and json raise on a file that is missing or damaged.
@@ -169,8 +170,9 @@ def stage(
     """
     folders = [_folder(kind, label, each) for each in (key, *older_keys)]
     folder = next((each for each in folders if each.exists() or _work(each).exists()), folders[0])
-    if is_edited := not _has_code(folder, code):
-        folder = _folder(kind, label, [key, code])  # so that undoing the edit finds the first again
+    edited = _folder(kind, label, [key, code])  # apart, so that undoing an edit finds the first again
+    if is_edited := edited.exists() or _work(edited).exists() or not _has_code(folder, code):
+        folder = edited
     if _is_reusable(folder, retrain):
         yield Stage(folder, False, record(folder))  # with no lock, so a store may be read-only
         return
@@ -187,7 +189,7 @@ def stage(
             return
         if folder.exists() and (path := damaged(folder)):
             notice(f"{path} is damaged or missing, so it is made again.")
-        elif is_edited:
+        elif is_edited and not code.startswith(TEMPORARY):
             notice(f"The code behind {kind}/{label} has changed since it was stored, so it is computed again.")
         new = Stage(_work(folder), True, {"key": key, "commit": commit(), "run": retrain})
         new.folder.mkdir(exist_ok=True)
@@ -209,9 +211,11 @@ def _work(folder: Path) -> Path:
 def _has_code(folder: Path, code: str) -> bool:
     """Whether a stage is of this code. One that names none, as in older stores, is taken to be, and gets it noted."""
     file = (folder if folder.exists() else _work(folder)) / CODE
-    if code and file.exists():
-        return file.read_bytes() == code.encode()
-    if code and file.parent.exists():
+    if not code or file.exists():
+        return not code or file.read_bytes() == code.encode()
+    if code.startswith(TEMPORARY):
+        return False
+    if file.parent.exists():
         with suppress(OSError), atomic(file) as temporary:  # the store may be read-only
             temporary.write_bytes(code.encode())
     return True

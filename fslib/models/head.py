@@ -17,6 +17,7 @@ from fslib.errors import InputError, unknown
 from fslib.models.layers import mlp, unit
 
 EPISODES_A_STEP = {"vectors": 16, "maps": 4, "images": 1}  # of training, by what a head reads
+VARIANTS = ("image", "label", "label+visual", "label+supplementary", "full", "wrong-names")  # the rows of Table 3
 
 Inputs = Callable[[np.ndarray], Tensor]  # from (B, any) rows to their maps or images
 
@@ -118,6 +119,8 @@ class Head(nn.Module):
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
+        if blueprint.variant not in VARIANTS:
+            raise unknown("variant", blueprint.variant, VARIANTS)
         options, self.map_shape = self.resolve(blueprint.options), blueprint.map_shape
         self.options = {name: options.pop(name) for name in self.OPTIONS}
         self.training_options = Head.TRAINING | self.TRAINING | options

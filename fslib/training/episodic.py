@@ -68,7 +68,7 @@ def train_head(
     matrices, scalars = ([x for x in head.parameters() if (x.ndim > 0) == wanted] for wanted in (True, False))
     optimisers = [optim.adam(matrices, lr, options["weight_decay"])] if matrices else []
     if scalars:  # if the head has nothing else, they follow its learning rate
-        optimisers.append(optim.adam(scalars, SCALAR_LR * (1 if matrices else lr / head.resolve({})["lr"])))
+        optimisers.append(optim.adam(scalars, SCALAR_LR * (1 if matrices else lr / (head.TRAINING.get("lr") or 3e-3))))
     schedule = optim.warmup_then_linear_decay(steps)
     loop = {"schedule": schedule, "seed": sampler.seed, "every": max(1, steps // 4), **loop}
     return fit(loss, {"head": head}, optimisers, steps, **loop)

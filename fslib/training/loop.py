@@ -103,8 +103,10 @@ def fit(
 def _save(model: nn.Module, optimisers: list[Optimizer], run: Run, checkpoint: Path) -> None:
     states = {"model": model.state_dict(), "optimisers": [each.state_dict() for each in optimisers]}
     torch.save({"format": 1, **vars(run), **states}, buffer := io.BytesIO())
-    temporary = checkpoint.with_suffix(".tmp")
-    with temporary.open("wb") as file:  # through Python's own writer, a full disk is reported as such
+    checkpoint.parent.mkdir(parents=True, exist_ok=True)
+    with (temporary := checkpoint.with_suffix(".tmp")).open(
+        "wb"
+    ) as file:  # through Python's own writer, a full disk is reported as such
         file.write(buffer.getbuffer())
         os.fsync(file.fileno())
     temporary.replace(checkpoint)

@@ -38,6 +38,7 @@ def pretrain(
     labels: np.ndarray,
     epochs: int,
     *,
+    lr: float | None = None,
     rows: np.ndarray | None = None,
     batch_size: int = 128,
     crop_size: int | None = None,
@@ -51,12 +52,12 @@ def pretrain(
 ) -> Run:
     """Train `encoder.backbone` to classify uint8 `images` (N, H, W, 3), or only some `rows` of them.
 
-    - `rotations`: half the images are rotated, as classes of their own (Lee et al. 2020).
+    - `lr` is by default the `optimiser`'s. With `rotations`, half the images are rotated, as classes of their own.
     - `loss(width, classes)` builds a module from pooled features and labels to a number, in place of our classifiers.
     - `share` takes this process's part of a batch, where several train together. Other keywords go to `fit`.
     """
     images, device = as_images(images, labels), encoder.device
-    rows = np.arange(len(images)) if rows is None else rows
+    rows = np.arange(len(images))[... if rows is None else rows]
     classes, labels = np.unique(np.asarray(labels)[rows], return_inverse=True)
     outputs = len(classes) * (4 if rotations else 1)
     criterion = (loss(sum(encoder.pooled_widths), outputs) if loss else BaseClassLoss(encoder, outputs)).to(device)
@@ -80,6 +81,7 @@ def pretrain(
         return criterion(features, targets.repeat(len(crops) // len(pixels)))  # `augment` may give several views
 
     # The classifier is new, so it keeps its own learning rate where the backbone is fine-tuned at a small one.
+    optimiser = optimiser if lr is None else optim.Optimiser(optimiser.name, lr, optimiser.weight_decay)
     optimisers = optim.build([(encoder.backbone, optimiser), (criterion, optim.ADAMW)], precision)
     modules, steps = {"backbone": encoder.backbone, "classifier": criterion}, epochs * steps_an_epoch
     return fit(step_loss, modules, optimisers, steps, **{"schedule": optim.warmup_then_linear_decay(steps), **loop})

@@ -12,6 +12,7 @@ from fslib import Blueprint, Head, InputError, Sampler
 from fslib.augment import resize
 from fslib.evaluation import accuracies, calibrate, extract, fit_whitening, interval
 from fslib.models import Conv4, Hybrid, Prototype
+from fslib.optim import Optimiser
 from fslib.training import fit, loop, pretrain, train_end_to_end, train_head
 from fslib.training.semi_supervised import surest
 
@@ -51,8 +52,8 @@ def test_an_interrupted_training_resumes_to_the_same_weights(tmp_path, monkeypat
 
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     with pytest.raises(ZeroDivisionError):
-        trained(checkpoint=tmp_path / "run.pt", on_progress=lambda point: 1 / (6 - point["step"]))
-    resumed = trained(checkpoint=str(tmp_path / "run.pt"), on_progress=(points := []).append)
+        trained(checkpoint=tmp_path / "new/run.pt", on_progress=lambda point: 1 / (6 - point["step"]))
+    resumed = trained(checkpoint=str(tmp_path / "new/run.pt"), on_progress=(points := []).append)
     assert [point["step"] for point in points] == [6, 8]
     torch.testing.assert_close(resumed, trained(), atol=0, rtol=0)
 
@@ -74,6 +75,13 @@ def test_a_rotated_image_is_pretrained_as_another_class():
     assert targets == [truth[each] for each in shown] and {each // 6 for each in targets} == {0, 1, 2, 3}
 
 
+def test_pretraining_takes_a_mask_of_rows_and_a_learning_rate():
+    encoder, _ = networks()
+    before = encoder.backbone[0].weight.clone()
+    pretrain(encoder, IMAGES, LABELS, 1, rows=LABELS < 3, lr=0)
+    assert encoder.backbone[0].weight.equal(before) and len(extract(encoder, IMAGES, LABELS < 3)) == 18
+
+
 def test_tensors_and_oblong_images_serve_as_arrays_do():
     found = []
     for images, labels in [(IMAGES[:, :, :12], LABELS), (torch.tensor(IMAGES[:, :, :12]), torch.tensor(LABELS).int())]:
@@ -91,6 +99,8 @@ def test_tensors_and_oblong_images_serve_as_arrays_do():
         (lambda: extract(Conv4(4), IMAGES.transpose(0, 3, 1, 2)), r"\(36, 3, 16, 16\)"),
         (lambda: pretrain(Conv4(4), IMAGES[:30], LABELS, 1), "30 images, but 36 labels"),
         (lambda: train_end_to_end(*networks(), IMAGES[:30], NAMES, SAMPLER, 1), "30 images, but 36 labels"),
+        (lambda: pretrain(Conv4(4), IMAGES, LABELS, 1, optimiser=Optimiser("adam", 1, 0)), "Did you mean 'adamw'"),
+        (lambda: Hybrid(Blueprint(NAMES, NAMES, variant="lable")), "Did you mean 'label'"),
         (lambda: fit_whitening(Conv4(4), IMAGES, LABELS), "whitened=True"),
         (lambda: train_end_to_end(*networks(), IMAGES, NAMES, SAMPLER.shaped(3, (1, 3), 2), 1), "one n_shot"),
     ],

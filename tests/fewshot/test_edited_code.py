@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 import fslib
-from fslib.bench import code_digest
+from fslib.bench import code_digest, store
+from fslib.bench.experiment import resolve
 
 HEAD = '''
 import fslib
@@ -51,7 +52,7 @@ def test_a_built_in_model(tiny, tmp_path, home):
         assert done.returncode == 0, done.stderr
         return [(float(line.split()[0]) > 50, int(line.split()[1])) for line in done.stdout.splitlines()], done.stderr
 
-    comment, flip = ("The nearest class", "Takes the closest class"), ("* 10", "* -10")
+    comment, flip = ("nearest class", "closest class"), ("* 10", "* -10")
     found, _ = run(("", "", False), (*comment, True), (*flip, False), (*flip, True))
     assert found == [(True, 1), (True, 1), (True, 2), (False, 3)]  # before the reload, the old code runs
     found, told = run(("", "", False), ("", "", False))
@@ -62,14 +63,12 @@ def test_a_built_in_model(tiny, tmp_path, home):
 def test_each_stage_has_the_files_that_it_computes_with(tiny, monkeypatch):
     def changed_by(name):
         with monkeypatch.context() as patch:
-            digests = code_digest._as_imported
-            patch.setattr(
-                code_digest, "_as_imported", lambda files, root: digests([x for x in files if x.name != name], root)
-            )
-            after = fslib.bench.experiment.resolve(tiny).codes
+            digests = code_digest._of_files
+            patch.setattr(code_digest, "_of_files", lambda files: digests(x for x in files if x.name != name))
+            after = resolve(tiny).codes
         return [a != b for a, b in zip(before, after, strict=True)][:3]
 
-    before = fslib.bench.experiment.resolve(tiny).codes
+    before = resolve(tiny).codes
     assert changed_by("conv4.py") == changed_by("augment.py") == [True, True, True]
     assert changed_by("semantics.py") == changed_by("episodic.py") == [False, False, True]
     assert changed_by("tpn.py") == [False, False, False]
@@ -125,6 +124,48 @@ def test_an_imported_class_is_its_file_unless_that_or_its_values_have_changed(ti
     imported, loaded = rows()
     assert imported["accuracy"] > 60 and loaded["accuracy"] < 20
     assert "imported_head.py was saved while Python ran" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("source", ["a data file", "a module's value", "a package"])
+def test_what_a_head_s_file_reads_counts_too(tiny, tmp_path, monkeypatch, source):
+    monkeypatch.syspath_prepend(tmp_path)
+    (folder := tmp_path / "ideas").mkdir()
+    start, sign = {
+        "a data file": (f"import json; CONFIG = json.load(open({str(tmp_path / 'sign.json')!r}))", "CONFIG[0]"),
+        "a module's value": ("import conf", "conf.X"),
+        "a package": ("from ideas import signs", "signs.sign()"),
+    }[source]
+    (folder / "head.py").write_text(HEAD.replace("SIGN = 1", start).replace("SIGN", sign))
+    (folder / "conf.py").write_text("import os; X = int(os.environ['A_SIGN'])")
+    found = []
+    for value in (1, -1):
+        (tmp_path / "sign.json").write_text(f"[{value}]")
+        (folder / "signs.py").write_text(f"def sign(): return {value}")
+        monkeypatch.setenv("A_SIGN", str(value))
+        found.append(fslib.measure(tiny.but(method=f"{folder}/head.py:Mine"))[0].row["accuracy"])
+        for name in ("ideas", "ideas.signs"):
+            sys.modules.pop(name, None)
+    assert found[0] > 60 and found[1] < 20
+
+
+def test_a_stage_is_found_by_its_code_whatever_became_of_the_others(home):
+    def is_missing(code):
+        with store.stage("networks", "one", 1, code) as stage:
+            return stage.missing
+
+    assert [is_missing(code) for code in ("a", "b", "a", "b")] == [True, True, False, False]
+    first = store._folder("networks", "one", 1)
+    (first / store.CODE).unlink()  # as an older release left it
+    assert [is_missing(code) for code in (f"{store.TEMPORARY}c", "a")] == [True, False]
+    shutil.rmtree(first)
+    assert not is_missing("b")
+
+
+def test_scuttle_s_deeper_networks_and_its_optimisers_are_part_of_its_code(tiny, monkeypatch):
+    files, digest = set(), code_digest._of_files
+    monkeypatch.setattr(code_digest, "_of_files", lambda given: files.update(given) or digest(files))
+    fslib.semi.train(fslib.semi.settings("demo", dataset=tiny.dataset, image_size=16, cnn="resnet20", steps=1))
+    assert {"networks.py", "training.py", "scuttle.py", "semi_supervised.py"} <= {file.name for file in files}
 
 
 def test_a_script_finds_its_head_and_its_backbone_again_after_an_edit_elsewhere_in_it(tiny, tmp_path, home):

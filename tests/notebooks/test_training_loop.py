@@ -59,4 +59,10 @@ def test_an_interrupted_loop_resumes(run, monkeypatch, home):
 
 def test_a_head_that_needs_pretraining_takes_our_recipe(run):
     done = run(method="hybrid+")
-    assert "the paper's loop is skipped" in done.text and done.variables["model"].settings.recipe == "fast"
+    assert "so it is skipped" in done.text and done.variables["model"].settings.recipe == "fast"
+
+
+def test_the_loop_takes_no_settings_that_it_would_ignore(tiny, hub_model):
+    unsuited = [{"recipe": "fast"}, {"backbone_lr": 1e-5}, {"backbone": hub_model, "frozen": False}, {"method": "dn4"}]
+    suits = [fslib.notebook.can_train_end_to_end(tiny.but(**changes)) for changes in [{}, *unsuited]]
+    assert suits == [True, False, False, False, False]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from fslib.bench import methods, store, tuning
+from fslib.bench import methods, own_code, store, tuning
 from fslib.bench.config import Common, affecting, tell_never_used
 from fslib.bench.datasets import classes, words
 from fslib.bench.datasets.images import decode
@@ -29,7 +29,7 @@ from fslib.bench.settings import Settings
 from fslib.bench.shipped import SHIPPED
 from fslib.bench.stages import trained_model
 from fslib.episodes import EVALUATION_SEED, Episodes
-from fslib.models import HybridPlus
+from fslib.models import BACKBONES, HybridPlus
 
 __all__ = [
     "Graph",
@@ -137,10 +137,12 @@ def tuned(s: Settings, results: Results, protocol: str | None = None) -> tuple[S
 
 
 def can_train_end_to_end(s: Settings) -> bool:
-    """Whether the paper's loop suits these settings: no choice of our recipe, and nothing that needs pretraining."""
-    e, is_chosen = resolve(s.but(recipe="fast")), s.recipe == "fast" and (s.is_chosen("recipe") or s.setup)
+    """Whether the paper's loop suits these settings: none chooses our recipe, an optimiser or anything pretrained."""
+    e, is_fast = resolve(s.but(recipe="fast")), s.recipe == "fast" and (s.is_chosen("recipe") or s.setup)
+    has_optimiser = any(value is not None for name, value in s if name.startswith("backbone_"))
+    is_pretrained = e.backbone.frozen or not (s.backbone in BACKBONES or own_code.is_spec(s.backbone))
     needs_features = e.method.kind.INPUT != "vectors" or issubclass(e.method.kind, HybridPlus)
-    return not (is_chosen or e.backbone.frozen or needs_features)
+    return not (is_fast or has_optimiser or is_pretrained or needs_features)
 
 
 def train_with(loop: Callable[..., list[dict[str, float]]], s: Settings) -> Model:

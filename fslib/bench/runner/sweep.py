@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from fslib.bench import code_digest, hardware, pipeline, semi, store
+from fslib.bench import hardware, pipeline, semi, store
 from fslib.bench.config import in_one_run
 from fslib.bench.experiment import resolve
 from fslib.bench.notebook.plans import check
@@ -22,9 +22,9 @@ from fslib.bench.results.compare import Evaluation, evaluations_of
 from fslib.bench.results.table import locked
 from fslib.bench.runner import dry_run, jobs
 from fslib.bench.runner.grid import Configuration
+from fslib.bench.semi.pipeline import code_of
 from fslib.bench.semi.training import new_network
 from fslib.errors import InputError, notice
-from fslib.training import train_scuttle
 
 NOTE = (
     "Accuracy in percent, with its 95% interval. Each difference is paired with the best configuration that "
@@ -43,7 +43,7 @@ def _code(configuration: Configuration) -> str:
     s: Any = configuration.settings()
     with suppress(InputError), redirect_stderr(StringIO()):  # its notices were given when it ran
         if configuration.kind == "semi":
-            return code_digest.of_core(new_network(s, 2), train_scuttle)
+            return code_of(s, new_network(s, 2))
         return resolve(s).code("scores")
     return ""
 

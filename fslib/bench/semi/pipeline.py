@@ -15,10 +15,11 @@ from fslib.bench.progress import progress
 from fslib.bench.results import Score
 from fslib.bench.semi import pool
 from fslib.bench.semi.config import OF_TORCHVISION, USES, Settings, settings
+from fslib.bench.semi.networks import deep_cnn
 from fslib.bench.semi.training import new_network, train_network
 from fslib.devices import autocast, place, seeded, send
 from fslib.errors import InputError, unknown
-from fslib.models.scuttle import Scuttle
+from fslib.models.scuttle import Scuttle, cnn3
 from fslib.training import train_scuttle
 
 REVISION = 1  # goes up when training's behaviour changes, so that its rows are told apart
@@ -33,7 +34,7 @@ class Model:
     network: Scuttle
     history: pd.DataFrame  # step, loss
     seconds: float
-    code: str = ""  # the digest of the core's code behind it
+    code: str = ""  # the digest of the code behind it
 
 
 def identity(s: Settings, data: pool.Pool, *later: str) -> dict[str, Any]:
@@ -44,6 +45,11 @@ def identity(s: Settings, data: pool.Pool, *later: str) -> dict[str, Any]:
     used += [] if s.augmentation == "none" else ["mirror"]
     known = {"revisions": {"scuttle": REVISION}, "data": data.digest, "n_labels": len(data.labelled)}
     return config.affecting(s, ["network", "head", *later], used) | known
+
+
+def code_of(s: Settings, network: Scuttle) -> str:
+    """The digest of the code that trains a network."""
+    return code_digest.of_ours(network, train_scuttle, train_network, cnn3 if s.cnn == "cnn3" else deep_cnn)
 
 
 def train(
@@ -59,7 +65,8 @@ def train(
         network = place(new_network(s, len(data.classes)), device)
 
     label, key = f"{s.method}-{s.cnn}-{data.name}", identity(s, data)
-    code, older_keys = code_digest.of_core(network, train_scuttle), migrate.semi_keys(key, s.model_dump(), hold_out)
+    code = code_of(s, network)
+    older_keys = migrate.semi_keys(key, s.model_dump(), hold_out)
     with store.stage("networks", label, key, code, config.retraining(s), older_keys) as stage:
         if stage.missing:
             bar = partial(progress, label=f"training {s.method}")

@@ -1,5 +1,3 @@
-"""Alpha-TIM."""
-
 import math
 
 import torch

@@ -17,7 +17,7 @@ class DN4(Head):
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        assert blueprint.map_shape
+        assert blueprint.map_shape, "A head on maps needs Blueprint(..., map_shape=encoder.map_shape(size))."
         channels = blueprint.map_shape[0]
         self.norm = nn.BatchNorm2d(channels)
         self.adapter = nn.Sequential(

@@ -19,7 +19,7 @@ class FineTune(Head):
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        assert blueprint.backbone
+        assert blueprint.backbone, "A head on images needs Blueprint(..., backbone=encoder)."
         self.backbone = blueprint.backbone.requires_grad_(False)  # nothing is learned across episodes
 
     def forward(self, task: Task) -> Tensor:

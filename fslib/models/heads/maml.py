@@ -23,7 +23,7 @@ class MAML(Head):
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        assert blueprint.backbone
+        assert blueprint.backbone, "A head on images needs Blueprint(..., backbone=encoder)."
         self.backbone, self.width = blueprint.backbone, blueprint.centres.shape[1]
 
     def train(self, mode: bool = True) -> Self:

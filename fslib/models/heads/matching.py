@@ -1,12 +1,10 @@
-"""Matching networks."""
-
 from torch import Tensor
 
 from fslib.models.head import Head, Task
 
 
 class Matching(Head):
-    """Attention over the supports (Vinyals et al. 2016), without full context embeddings."""
+    """Matching networks: attention over the supports (Vinyals et al. 2016), without full context embeddings."""
 
     TITLE = "MatchingNet"
     GRID = {"scale": [1.5, 3, 6, 12, 24]}

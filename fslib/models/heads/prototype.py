@@ -1,5 +1,3 @@
-"""Prototypical networks."""
-
 from torch import Tensor
 
 from fslib.models.head import Head, Task
@@ -7,7 +5,7 @@ from fslib.models.layers import negative_squared_distance, unit
 
 
 class Prototype(Head):
-    """The nearest class mean (Snell et al. 2017), by cosine or by Euclidean distance."""
+    """ProtoNet: the nearest class mean (Snell et al. 2017), by cosine or by Euclidean distance."""
 
     TITLE = "ProtoNet"
     GRID = {"cosine": [1, 0]}

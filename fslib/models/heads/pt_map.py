@@ -1,5 +1,3 @@
-"""PT-MAP."""
-
 import torch
 from torch import Tensor
 

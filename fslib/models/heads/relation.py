@@ -19,7 +19,7 @@ class Relation(Head):
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        assert blueprint.map_shape
+        assert blueprint.map_shape, "A head on maps needs Blueprint(..., map_shape=encoder.map_shape(size))."
         channels, height, width = blueprint.map_shape
         self.norm = nn.BatchNorm2d(channels)
         # A convolution of two stacked maps is the sum of one of each, so each image is convolved only once.
