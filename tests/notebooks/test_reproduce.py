@@ -12,9 +12,9 @@ import yaml
 import fslib
 from fslib import InputError, Results
 from fslib.bench import cli, notebook, runner
-from fslib.bench.results.rows import evaluations, identity
+from fslib.bench.results.rows import identities, identity
 from fslib.bench.results.table import copy_rows, matching
-from fslib.bench.runner import agreement, studies
+from fslib.bench.runner import agreement, jobs, kernel, studies
 from fslib.bench.shipped import SHIPPED
 
 PROTOTYPE = "mini-imagenet, conv4-long, prototype, 1-shot, balanced"
@@ -66,8 +66,12 @@ def test_a_broken_head_fails_under_any_name_of_its_study_though_the_store_has_th
     assert checked()["agrees"].to_dict() == {PROTOTYPE: "False", PROTOTYPE.replace("prototype", "matching"): "True"}
 
 
-def test_a_study_of_ones_own_runs_from_scratch_and_then_serves_as_the_reference(tiny, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_study_of_ones_own_runs_from_scratch_and_then_serves_as_the_reference(tiny, run_cells, monkeypatch):
+    def without_a_kernel(path, folder, parameters, label):
+        run_cells(str(path), **parameters)
+
+    monkeypatch.setattr(kernel, "execute", without_a_kernel)
+    monkeypatch.setattr(jobs, "run_all", lambda work, *_: enumerate(map(jobs.attempt, work)))
     given = tiny.pick(
         "dataset", "width", "image_size", "epochs", "batch_size", "head_steps", "episodes", "val_episodes"
     )
@@ -150,7 +154,7 @@ def test_without_the_images_a_deeper_start_fails_and_says_how_to_prepare_them(sm
 def test_every_committed_row_is_of_a_shipped_study_and_has_a_label_of_its_own(capsys):
     runs = [run for path in studies.shipped().values() for run in studies.read(path)]
     for rows in agreement.by_label(notebook.measured().table).values():
-        assert len(evaluations(rows)) == 1 and any(run.may_make(*agreement.source(rows.iloc[0])) for run in runs)
+        assert len(set(identities(rows))) == 1 and any(run.may_make(*agreement.source(rows.iloc[0])) for run in runs)
     assert cli.main(["reproduce", "--list"]) == 0
     listed = capsys.readouterr().out
     assert all(run.cost in listed for run in runs) and "needs: nothing, from features" in listed

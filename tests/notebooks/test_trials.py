@@ -45,7 +45,7 @@ def test_a_method_that_reads_the_other_queries_is_searched_for_each_protocol(tin
     (score,) = fslib.measure(best.but(split="val", episodes=s.val_episodes), "inductive")
     assert list(winner["accuracy"]) == [pytest.approx(score.row["accuracy"])]
 
-    (table,) = arrays.search(results, "animals")
+    table = arrays.search(results.arrays("search", "animals"), "animals")
     chosen = table.cells.set_index("method")[["any", "balanced", "inductive"]].map(lambda cell: "chosen" in cell)
     assert chosen.groupby("method").sum().T.to_dict("list") == {
         "gnn": [1, 0, 0],

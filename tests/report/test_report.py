@@ -114,7 +114,7 @@ def test_names_that_the_font_lacks_get_one_notice_and_long_ones_are_shortened(tm
     report.draw(results, "attention", "mine", tmp_path)
     assert len(capsys.readouterr().err.splitlines()) == 1
     assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]
-    last = report.arrays.attention(results, "mine").axes[0].get_yticklabels()[-1].get_text()
+    last = report.arrays.attention(results.arrays("attention", "mine"), "mine").axes[0].get_yticklabels()[-1].get_text()
     assert len(last) <= 26 and last.endswith("end")
 
 
@@ -147,6 +147,24 @@ def test_an_experiment_of_any_name_is_drawn(tmp_path, score, name, stem):
     results.add(name, [score([50, 60])])
     assert tmp_path / f"{stem}-mini-imagenet.png" in report.redraw(results, tmp_path)
     assert "55.00" in (tmp_path / f"{stem}-mini-imagenet.md").read_text()
+
+
+def test_a_protocol_of_ones_own_gets_the_last_column(tmp_path, score):
+    results = Results(tmp_path)
+    rows = results.add("comparison", [score([70, 80], protocol="noisy"), score([50, 60])])
+    assert list(tables.tables(results, rows)[0].cells.columns[-2:]) == ["1-shot balanced", "1-shot noisy"]
+    assert [dots.get_label() for dots in report.plots.accuracies(results, rows).axes[0].containers][-1] == "noisy"
+
+
+def test_given_rows_are_shown_alone_and_saved_beside_the_others(tmp_path, score, monkeypatch, capsys):
+    results, shown = Results(tmp_path), []
+    monkeypatch.setattr(report, "display", lambda *things: shown.extend(things))
+    results.add("comparison", [score([50, 60], method="tpn")])
+    report.show(results, "comparison", "mini-imagenet", rows=results.add("comparison", [score([70, 80])]))
+    table, picture = shown
+    assert list(table.cells["method"]) == ["hybrid"] and picture.format == "png"
+    saved = (tmp_path / "comparison-mini-imagenet.md").read_text()
+    assert "55.00" in saved and "75.00" in saved and "beside 1 more" in capsys.readouterr().out
 
 
 def test_of_an_edited_head_the_table_says_which_is_current(tmp_path, score):
@@ -214,12 +232,15 @@ def test_the_page_shows_a_notebooks_outputs_as_text_and_needs_no_other_file(tmp_
     cells = [
         v4.new_code_cell("seed = None", metadata={"tags": ["parameters"]}),
         v4.new_code_cell("hidden()", metadata={"tags": ["setup"]}, outputs=printed[:1]),
-        v4.new_markdown_cell("$x^2$ [docs](../docs/method.md#the-rule) [gone](../LICENSE) [again](01_mine.ipynb)"),
+        v4.new_markdown_cell(
+            "$x^2$ $a_1_2$ [docs](../docs/method.md#the-rule) [gone](../LICENSE) [again](01_mine.ipynb)"
+        ),
         v4.new_code_cell("a < b", outputs=[*printed, v4.new_output("stream", name="stderr", text="a bar")]),
     ]
     nbformat.write(v4.new_notebook(cells=cells), tmp_path / "01_mine.ipynb")
     html = page.write([tmp_path / "01_mine.ipynb"], tmp_path / "report.html").read_text()
     assert '"aside">Settings: &lt;i&gt;seed=1' in html and "seed=1\n&lt;script&gt;</pre>" in html and "<math" in html
+    assert "<code>a_1_2</code>" in html  # a formula with a mistake stays text
     assert "hidden()" not in html and "a bar" not in html and "a &lt; b" in html
     assert set(re.findall(r'(?:href|src)="(?!data:)(.*?)"', html)) == {
         "#findings",

@@ -12,13 +12,14 @@ from fslib.bench import store
 from fslib.bench.report import arrays, claims, papers, plots, tables
 from fslib.bench.report.markup import Table
 from fslib.bench.report.names import published, title
+from fslib.bench.report.pictures import as_image
 from fslib.bench.report.style import theme
 from fslib.bench.report.tables import accuracy_table
 from fslib.bench.report.verdicts import outcome, verdict, with_intervals
 from fslib.bench.results import Results
-from fslib.bench.results.rows import evaluations
-from fslib.bench.results.table import matching
-from fslib.errors import InputError, unknown
+from fslib.bench.results.rows import identities
+from fslib.bench.results.table import filled_table, matching
+from fslib.errors import unknown
 
 __all__ = ["draw", "outcome", "redraw", "show", "study_tables", "verdict", "with_intervals"]
 __all__ += ["accuracy_table", "published", "title"]  # for laying out a table
@@ -42,6 +43,7 @@ def _save(found: list[Table], figure: Figure | None, folder: Path, stem: str, st
             paths.append(folder / f"{stem}.{suffix}")
             with store.atomic(paths[-1]) as temporary:
                 figure.savefig(temporary, format=suffix, metadata=undated)
+            figure.set_layout_engine(None)  # the layout is slow, and serves both files
     return paths
 
 
@@ -62,9 +64,11 @@ def _draw_rows(results: Results, rows: pd.DataFrame, folder: Path, style: str) -
 
 
 def _draw_arrays(results: Results, name: str, dataset: str, folder: Path, style: str) -> list[Path]:
-    found = arrays.search(results, dataset) if name == "search" else []
-    figure = ARRAY_FIGURES[name](results, dataset) if name in ARRAY_FIGURES else None
-    return _save(found, figure, folder, f"{name}-{dataset}", style)
+    if name not in OF_ARRAYS or (stored := results.arrays(name, dataset)) is None:
+        return []
+    if name == "search":
+        return _save([arrays.search(stored, dataset)], None, folder, f"{name}-{dataset}", style)
+    return _save([], ARRAY_FIGURES[name](stored, dataset), folder, f"{name}-{dataset}", style)
 
 
 def _draw_study(results: Results, study: str, folder: Path, style: str) -> list[Path]:
@@ -116,26 +120,27 @@ def show(results: Results, name: str, dataset: str, rows: pd.DataFrame | None = 
 
     Given `rows`, it displays those alone. The saved files have them, and the folder's other rows too.
     """
-    with TemporaryDirectory() as scratch:
-        paths = draw(results, name, dataset, results.folder if save else scratch)
-        others = 0 if rows is None else len(evaluations(results.select(name, dataset))) - len(evaluations(rows))
-        if rows is not None and others > 0:
-            with theme():
-                paths = _draw_rows(results, rows, Path(scratch, "shown"), "screen")
-        for path in paths:
-            if path.suffix == ".md":
-                display(Markdown(path.read_text(encoding="utf-8")))
-            elif path.suffix == ".png":
-                display(Image(path.read_bytes(), retina=True, alt=f"The figure of {name} on {dataset}"))
-        if save and others > 0:
-            print(f"{name}-{dataset}.md has these evaluations, beside {others} more that this folder holds.")
+    alt = f"The figure of {name} on {dataset}"
+    others = set() if rows is None else {*identities(results.select(name, dataset))} - {*identities(rows)}
+    if rows is None or not others:
+        with TemporaryDirectory() as scratch:
+            for path in draw(results, name, dataset, results.folder if save else scratch):
+                if path.suffix == ".md":
+                    display(Markdown(path.read_text(encoding="utf-8")))
+                elif path.suffix == ".png":
+                    display(Image(path.read_bytes(), retina=True, alt=alt))
+        return
+    if len(rows):
+        with theme():
+            display(*tables.tables(results, rows), as_image(_plot(results, rows, "screen"), alt))
+    if save:
+        draw(results, name, dataset, results.folder)
+        print(f"{name}-{dataset}.md has these evaluations, beside {len(others)} more that this folder holds.")
 
 
 def redraw(results: Results, folder: str | Path, style: str = "screen") -> list[Path]:
     """Write every figure and table: each study's, and those of the rows that belong to no study."""
-    table, folder, paths = results.table, Path(folder).expanduser(), []
-    if table.empty:
-        raise InputError(f"{results.folder} holds no results.csv with rows. `fslib run --out DIR` makes one.")
+    table, folder, paths = filled_table(results), Path(folder).expanduser(), []
     studies = [study for study in table["study"].unique() if study]
     with theme(style):
         for study in ("claims", *studies):

@@ -1,4 +1,4 @@
-"""The figures and the table of stored arrays. Each function returns nothing where its arrays are missing."""
+"""The figures and the table of stored arrays."""
 
 import numpy as np
 import pandas as pd
@@ -7,14 +7,12 @@ from matplotlib.figure import Figure
 
 from fslib.bench.report.markup import Table
 from fslib.bench.report.style import COLOURS, matrix, panels
-from fslib.bench.results import Results
 from fslib.bench.results.merging import ANY_PROTOCOL, SEARCH, trials_in
 
+Arrays = dict[str, np.ndarray]
 
-def training(results: Results, dataset: str) -> Figure | None:
-    arrays = results.arrays("training", dataset)
-    if arrays is None:
-        return None
+
+def training(arrays: Arrays, dataset: str) -> Figure | None:
     history = pd.DataFrame({name: arrays[name] for name in ("stage", "step", "loss", "accuracy")})
     if history.empty:  # nothing was trained
         return None
@@ -26,11 +24,8 @@ def training(results: Results, dataset: str) -> Figure | None:
     return figure
 
 
-def edges(results: Results, dataset: str) -> Figure | None:
+def edges(arrays: Arrays, dataset: str) -> Figure:
     """One episode's edge matrices, layer by layer, beside the truth."""
-    arrays = results.arrays("edges", dataset)
-    if arrays is None:
-        return None
     titles = [*(f"layer {layer}" for layer in range(len(arrays["edges"]))), "same class"]
     labels, order = np.sort(arrays["labels"]), arrays["labels"].argsort(kind="stable")
     matrices = [*arrays["edges"][:, order][:, :, order], labels[:, None] == labels]
@@ -45,11 +40,8 @@ def edges(results: Results, dataset: str) -> Figure | None:
     return figure
 
 
-def attention(results: Results, dataset: str) -> Figure | None:
+def attention(arrays: Arrays, dataset: str) -> Figure:
     """Which supplementary words each class name attends to: the favourites of each."""
-    arrays = results.arrays("attention", dataset)
-    if arrays is None:
-        return None
     weights = arrays["weights"]
     shown = list(dict.fromkeys(np.argsort(-weights)[:, :2].flat))
     figure, grid = panels(1, 1, 2.8 + 0.24 * len(shown), 1.8 + 0.22 * len(weights), f"Attention (eq. 6): {dataset}")
@@ -59,11 +51,8 @@ def attention(results: Results, dataset: str) -> Figure | None:
     return figure
 
 
-def neighbours(results: Results, dataset: str) -> Figure | None:
+def neighbours(arrays: Arrays, dataset: str) -> Figure:
     """How often a neighbour is of the same class, and the graph of one shuffled batch."""
-    arrays = results.arrays("neighbours", dataset)
-    if arrays is None:
-        return None
     figure, grid = panels(1, 2, 4.6, 3.8, f"SCUTTLE's graph: {dataset}, validation images")
     (by_layer, drawing), layers = grid[0], np.arange(1, arrays["purity"].shape[1] + 1)
     for name, purity, colour in zip(arrays["crowds"], arrays["purity"], COLOURS, strict=False):
@@ -83,11 +72,8 @@ def neighbours(results: Results, dataset: str) -> Figure | None:
     return figure
 
 
-def search(results: Results, dataset: str) -> list[Table]:
+def search(arrays: Arrays, dataset: str) -> Table:
     """What each baseline's search tried."""
-    arrays = results.arrays("search", dataset)
-    if arrays is None:
-        return []
     trials = trials_in(arrays).reindex(columns=[*SEARCH, "options", "accuracy", "edge"], fill_value="")
     is_best = trials.index.isin(trials.groupby(SEARCH)["accuracy"].idxmax())
     notes = [f", chosen, at the edge in {edge}" if edge else ", chosen" for edge in trials["edge"]]
@@ -99,4 +85,4 @@ def search(results: Results, dataset: str) -> list[Table]:
         f'Accuracy (%) on validation classes, in each protocol. "{ANY_PROTOCOL}" is the mean of balanced and '
         "unbalanced queries, by which options are chosen for all protocols at once."
     )
-    return [Table(f"{dataset}: the baselines' search.", cells, note)]
+    return Table(f"{dataset}: the baselines' search.", cells, note)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fslib.bench.report import names
 from fslib.bench.results.pairing import differing
-from fslib.bench.results.rows import evaluations, identity, settings_of
+from fslib.bench.results.rows import identities, identity, settings_of
 from fslib.models import HEADS
 
 FIRST = ("dataset", "setup", "backbone", "n_labels", "n_shot", "method", "variant", "layers")  # of the columns
@@ -54,7 +54,8 @@ class Line:
 def lines_of(rows: pd.DataFrame, across: Sequence[str]) -> list[Line]:
     """The lines of a table whose columns are the values of the settings `across`. No evaluation is left out."""
     alike: dict[str, list[Line]] = {}
-    for each in evaluations(rows.reset_index(drop=True)):
+    for _, seeds in rows.reset_index(drop=True).groupby(identities(rows), sort=False):
+        each = seeds.drop_duplicates("seed", keep="last").sort_values("seed")  # after a merge, a seed may stand twice
         settings = identity(each.iloc[0]) | {"setup": settings_of(each.iloc[0]).get("setup", "")}
         hidden = [*across, "variant"] if "n_labels" in settings else across  # SCUTTLE's repeats other settings
         settings = {name: value for name, value in settings.items() if name not in hidden}

@@ -67,10 +67,17 @@ class _Renderer(mistune.HTMLRenderer):
         return ""
 
     def inline_math(self, text: str) -> str:
-        return convert(text)
+        return _formula(text, "inline")
 
     def block_math(self, text: str) -> str:
-        return _scrolling(convert(text, display="block"))
+        return _scrolling(_formula(text, "block"))
+
+
+def _formula(latex: str, display: str) -> str:
+    try:
+        return convert(latex, display=display)
+    except Exception:  # the library's errors have no common type
+        return f"<code>{escape(latex)}</code>"
 
 
 def _scrolling(content: str) -> str:
@@ -118,20 +125,13 @@ def of_studies(results: Results, studies: Sequence[str]) -> str:
 def _write(lead: str, sections: Mapping[str, str], target: Path) -> Path:
     """The page replaces an earlier one only once it is whole."""
     anchors = {title: escape(_anchor(title)) for title in sections}
-    page = (
-        (HERE / "page.html")
-        .read_text(encoding="utf-8")
-        .format(
-            style=(HERE / "page.css").read_text(encoding="utf-8"),
-            lead=lead,
-            contents="".join(f'<li><a href="#{anchor}">{escape(title)}</a></li>' for title, anchor in anchors.items()),
-            sections="\n".join(
-                f'<section id="{anchors[x]}">\n{content}\n</section>' for x, content in sections.items()
-            ),
-        )
-    )
+    template, style = ((HERE / name).read_text(encoding="utf-8") for name in ("page.html", "page.css"))
+    contents = "".join(f'<li><a href="#{anchors[title]}">{escape(title)}</a></li>' for title in sections)
+    body = "\n".join(f'<section id="{anchors[title]}">\n{html}\n</section>' for title, html in sections.items())
     with store.atomic(target) as temporary:
-        temporary.write_text(page, encoding="utf-8")
+        temporary.write_text(
+            template.format(style=style, lead=lead, contents=contents, sections=body), encoding="utf-8"
+        )
     return target
 
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from fslib.bench.report import names
 from fslib.bench.report.lines import Line, labels, lines_of, shared
 from fslib.bench.report.style import COLOURS, MARKERS, panels
-from fslib.bench.report.tables import PROTOCOLS, SUBJECTS, accuracy
+from fslib.bench.report.tables import SUBJECTS, accuracy, protocols_of
 from fslib.bench.results import Estimate, Results
 from fslib.bench.results.pairing import differing
 from fslib.bench.results.table import matching
@@ -67,7 +67,7 @@ def _short_labels(lines: list[Line], titles: bool) -> list[str]:
 
 def accuracies(results: Results, rows: pd.DataFrame, titles: bool = False, manuscript: bool = False) -> Figure:
     """A dot for each evaluation, with a panel for each number of shots and a series for each protocol."""
-    protocols, shown = [name for name in PROTOCOLS if name in set(rows["protocol"])], {}
+    protocols, shown = protocols_of(rows), {}
     for shots, block in rows.groupby("n_shot", dropna=False):
         lines = lines_of(block, ["protocol"])
         dots = [{name: accuracy(results, matching(x.rows, protocol=name)) for name in protocols} for x in lines]

@@ -106,6 +106,11 @@ def _measured(rows: pd.DataFrame) -> str:
     return " ".join(notes + (["A demo is no verdict on the papers."] if (rows["profile"] == "demo").any() else []))
 
 
+def protocols_of(rows: pd.DataFrame) -> list[str]:
+    """In the order of columns and series: ours, then any of a user's own."""
+    return sorted(rows["protocol"].unique(), key=lambda name: (*PROTOCOLS, name).index(name))
+
+
 def is_study(rows: pd.DataFrame) -> bool:
     """Whether the rows are of one study. Its file states their options, so tables leave those out."""
     return rows["study"].nunique() == 1 and rows["study"].iloc[0] != ""
@@ -123,7 +128,7 @@ def _table(results: Results, rows: pd.DataFrame, titles: bool) -> Table:
     across = (
         ["n_shot", "protocol"] if is_few_shot and (is_study(rows) or rows["n_shot"].nunique() == 1) else ["protocol"]
     )
-    keys = rows.sort_values("protocol", key=lambda each: each.map(PROTOCOLS.index))[across].drop_duplicates()
+    keys = rows.sort_values("protocol", key=lambda each: each.map(protocols_of(rows).index))[across].drop_duplicates()
     columns = {_heading(where): where for where in keys.sort_values(across[:-1], kind="stable").to_dict("records")}
 
     lines = lines_of(rows, across)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import stdtrit
@@ -27,32 +28,18 @@ def ci95_over_classes(values: np.ndarray, n_classes: int, n_way: int) -> float:
     It is a jackknife: each class in turn is left out, with the episodes that have it. Where some class is in every
     episode, the interval is infinite.
     """
-    if n_classes <= n_way:
-        return math.inf
-    lacks = np.ones((n_classes, len(values)), bool)
-    lacks[draw_classes(EVALUATION_SEED, range(len(values)), n_classes, n_way).T, np.arange(len(values))] = False
-    if not lacks.any(1).all():
+    if n_classes <= n_way or not (lacks := _episodes_without(n_classes, n_way, len(values))).any(1).all():
         return math.inf
     means = lacks @ values / lacks.sum(1)
     return float(stdtrit(n_classes - 1, 0.975) * math.sqrt((n_classes - 1) * means.var()))
 
 
-def paired(terms: Sequence[tuple[float, list[int], np.ndarray]], by_image: bool) -> np.ndarray | None:
-    """The (seeds, episodes) sum of terms, from the sign, the seeds and the scores of each.
-
-    Seeds pair by number, and a few-shot row with one seed serves all. Where rows are `by_image`, a seed draws the
-    labels, so only equal seeds compare, and there may be none.
-    """
-    seeded = [set(seeds) for _, seeds, _ in terms if len(seeds) > 1 or by_image]
-    common = set.intersection(*seeded) if seeded else set()
-    if by_image and not common:
-        return None
-    fewest = min(map(len, seeded), default=1)
-    total = np.zeros(1)
-    for sign, seeds, scores in terms:
-        is_common = [seed in common for seed in seeds]
-        total = total + sign * (scores[is_common] if common and len(seeds) > 1 else scores[:fewest])
-    return total
+@lru_cache(4)
+def _episodes_without(n_classes: int, n_way: int, episodes: int) -> np.ndarray:
+    """(classes, episodes): whether an evaluation episode lacks a class."""
+    lacks = np.ones((n_classes, episodes), bool)
+    lacks[draw_classes(EVALUATION_SEED, range(episodes), n_classes, n_way).T, np.arange(episodes)] = False
+    return lacks
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,7 @@ import pandas as pd
 
 from fslib.bench import migrate
 from fslib.bench.results import npz
-from fslib.bench.results.table import Results, copy_rows, locked
-from fslib.errors import InputError
+from fslib.bench.results.table import Results, copy_rows, filled_table, locked
 
 SEARCH = ["backbone", "n_shot", "method", "protocol"]  # the columns that tell one search from another
 ANY_PROTOCOL = "any"  # of a search that serves them all
@@ -39,10 +38,8 @@ def copy_arrays(source: Results, target: Results) -> None:
 
 def merge(sources: list[Results], target: Results) -> None:
     """Add the rows of some folders to another. Of two with the same identity and seed, the later folder's stays."""
-    for source in sources:
-        if source.table.empty:
-            raise InputError(f"{source.folder} holds no results.csv with rows.")
-    for source in sources:
+    tables = [filled_table(source) for source in sources]
+    for source, table in zip(sources, tables, strict=True):
         if source.folder.resolve() != target.folder.resolve():
-            copy_rows(source.table, source, target)
+            copy_rows(table, source, target)
             copy_arrays(source, target)

@@ -97,16 +97,15 @@ def identity(row: Mapping[str, Any] | pd.Series) -> dict[str, Any]:
     return migrate.upgraded_identity(found) if row["format"] == 1 else found
 
 
-def identities(rows: pd.DataFrame) -> pd.Series:
+def records(rows: pd.DataFrame) -> list[dict[str, Any]]:
+    """As `to_dict("records")`, which takes many times as long on a few rows."""
+    columns = list(rows.columns)
+    return [dict(zip(columns, values, strict=True)) for values in rows.to_numpy(object)]
+
+
+def identities(rows: pd.DataFrame) -> np.ndarray:
     """Each row's identity as text, which can be compared and grouped."""
-    texts = [json.dumps(identity(row), sort_keys=True) for row in rows.to_dict("records")]  # type: ignore[arg-type]
-    return pd.Series(texts, rows.index, dtype=object)
-
-
-def evaluations(rows: pd.DataFrame) -> list[pd.DataFrame]:
-    """The rows of each identity, by seed. A seed that stands twice, as after a merge, counts once."""
-    groups = rows.groupby(identities(rows).to_numpy(), sort=False)
-    return [group.drop_duplicates("seed", keep="last").sort_values("seed") for _, group in groups]
+    return np.array([json.dumps(identity(row), sort_keys=True) for row in records(rows)], object)
 
 
 def typed(table: pd.DataFrame) -> pd.DataFrame:
@@ -142,9 +141,11 @@ def _is_object(text: str) -> bool:
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
-    if not table[STUDY].any():
-        table = table.drop(columns=STUDY)
-    texts = table.columns.difference([*WHOLE, *FRACTIONAL])
-    cells = table.assign(**{column: table[column].fillna("").map(as_cell) for column in texts})
+    write_csv(table if table[STUDY].any() else table.drop(columns=STUDY), path)
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Write a table whole, with no text that a spreadsheet would run."""
+    texts = table.select_dtypes(exclude="number").map(lambda cell: as_cell(cell) if isinstance(cell, str) else cell)
     with store.atomic(path) as temporary:
-        cells.to_csv(temporary, index=False, lineterminator="\n")
+        table.assign(**texts).to_csv(temporary, index=False, lineterminator="\n")  # type: ignore[arg-type]

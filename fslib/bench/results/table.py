@@ -4,7 +4,7 @@ A row's scores are a file named by their digest. So the name is a checksum, and 
 """
 
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
@@ -15,25 +15,21 @@ import pandas as pd
 
 from fslib.bench import migrate, store
 from fslib.bench.results import npz, pairing
-from fslib.bench.results.estimates import GAINED_OR_LOST, RIGHT_OR_WRONG, Estimate, ci95_over_classes, paired
+from fslib.bench.results.estimates import Estimate
+from fslib.bench.results.evaluation import Evaluation, paired
 from fslib.bench.results.rows import (
     COLUMNS,
     FORMAT,
     STUDY,
     Score,
-    evaluations,
     identities,
     identity,
     read_table,
-    settings_of,
+    records,
     typed,
     write_table,
 )
 from fslib.errors import InputError, notice, unknown
-
-
-def file_name(name: str, dataset: str) -> str:
-    return f"{name}-{dataset}"
 
 
 class Results:
@@ -84,12 +80,12 @@ class Results:
 
     def add_arrays(self, name: str, dataset: str, **arrays: Any) -> None:
         """Store the small arrays behind one picture."""
-        path = self.folder / "arrays" / f"{file_name(name, dataset)}.npz"
+        path = self.folder / "arrays" / f"{name}-{dataset}.npz"
         npz.write(path, arrays | {"format": store.FORMAT, "commit": store.commit()})
 
     def arrays(self, name: str, dataset: str) -> dict[str, np.ndarray] | None:
         """What `add_arrays` stored, if anything."""
-        path = self.folder / "arrays" / f"{file_name(name, dataset)}.npz"
+        path = self.folder / "arrays" / f"{name}-{dataset}.npz"
         if not path.exists():
             return None
         content = npz.read(path)
@@ -104,7 +100,7 @@ class Results:
 
     def scores(self, rows: pd.DataFrame) -> np.ndarray:
         """(seeds, episodes) for the latest evaluation among some rows."""
-        return np.stack([self._read(name) for name in _latest(rows)["scores"]])
+        return evaluations_of(records(rows), self)[-1].scores
 
     def _path(self, name: str) -> Path:
         return self.folder / "scores" / f"{name}.npz"
@@ -128,10 +124,7 @@ class Results:
 
         Of several evaluations it takes the one stored last, with a notice.
         """
-        if rows.empty:
-            return None
-        _tell_of_several(rows)
-        return _estimate(self.scores(rows), rows.iloc[-1], RIGHT_OR_WRONG)
+        return None if rows.empty else _latest(rows, self).accuracy
 
     def difference(self, *terms: tuple[float, pd.DataFrame], varies: Collection[str] | None = None) -> Estimate | None:
         """A signed sum of evaluations, such as `(1, ours), (-1, theirs)`, paired by episode and by seed.
@@ -143,18 +136,13 @@ class Results:
         if any(rows.empty for _, rows in terms):
             return None
         varies = [varies] if isinstance(varies, str) else varies
-        if names := pairing.obstacles([(sign, identity(rows.iloc[-1])) for sign, rows in terms], varies):
+        latest = [(sign, _latest(rows, self)) for sign, rows in terms]
+        if names := pairing.obstacles([(sign, each.identity) for sign, each in latest], varies):
             notice(f"These rows are not paired, since they differ in {', '.join(names)}.")
             return None
-        for _, rows in terms:
-            _tell_of_several(rows)
-        count = min(rows["episodes"].iloc[-1] for _, rows in terms)  # all meet the same first episodes
-        seeded = [(sign, list(_latest(rows)["seed"]), self.scores(rows)[:, :count]) for sign, rows in terms]
-        row = terms[0][1].iloc[-1]
-        if (total := paired(seeded, by_image=pd.notna(row["n_labels"]))) is None:
+        if (total := paired(*latest)) is None:
             notice("These rows are not paired, since they have no seed in common, and a seed draws the labels.")
-            return None
-        return _estimate(total, row, GAINED_OR_LOST)
+        return total
 
 
 def _name_of(scores: np.ndarray) -> str:
@@ -165,22 +153,28 @@ def _keys(rows: pd.DataFrame) -> pd.MultiIndex:
     return pd.MultiIndex.from_arrays([rows[STUDY], rows["seed"], identities(rows)])
 
 
-def _latest(rows: pd.DataFrame) -> pd.DataFrame:
-    """The seeds of the evaluation that was stored last."""
-    found = identities(rows).to_numpy()
-    return rows[found == found[-1]].drop_duplicates("seed", keep="last").sort_values("seed")
+def evaluations_of(rows: Iterable[Mapping[str, Any]], results: Results) -> list[Evaluation]:
+    """The one that was stored last comes last. A seed that stands twice, as after a merge, counts once."""
+    found: dict[str, Evaluation] = {}
+    for row in rows:
+        key = json.dumps(own := identity(row), sort_keys=True)
+        found[key] = found.pop(key, Evaluation(own, {}, results._read))
+        found[key].rows[row["seed"]] = row
+    return list(found.values())
 
 
-def _tell_of_several(rows: pd.DataFrame) -> None:
-    if names := pairing.differing([identity(each.iloc[0]) for each in evaluations(rows)]):
+def _latest(rows: pd.DataFrame, results: Results) -> Evaluation:
+    found = evaluations_of(records(rows), results)
+    if len(found) > 1 and (names := pairing.differing([each.identity for each in found])):
         notice(f"These rows differ in {', '.join(names)}. Only the evaluation that was stored last is used.")
+    return found[-1]
 
 
-def _estimate(scores: np.ndarray, row: pd.Series, pseudo_counts: Sequence[float]) -> Estimate:
-    if pd.notna(row["n_labels"]):  # SCUTTLE scores single images
-        return Estimate.of(scores, pseudo_counts, class_ci95=0)
-    n_classes = settings_of(row).get("n_classes") or migrate.class_count(row["dataset"], row["split"])
-    return Estimate.of(scores, class_ci95=ci95_over_classes(scores.mean(0), n_classes, row["n_way"]))
+def filled_table(results: Results) -> pd.DataFrame:
+    """The rows of a folder that must have some."""
+    if (table := results.table).empty:
+        raise InputError(f"{results.folder} holds no results.csv with rows. `fslib run --out DIR` makes one.")
+    return table
 
 
 def locked(folder: Path) -> AbstractContextManager[object]:
@@ -203,11 +197,12 @@ def with_scores(rows: pd.DataFrame, results: Results) -> pd.DataFrame:
 
 
 def matching(rows: pd.DataFrame, **where: Any) -> pd.DataFrame:
+    fits = np.ones(len(rows), bool)
     for column, value in where.items():
         if column not in rows:
             raise unknown("column", column, rows.columns)
-        rows = rows[(rows[column] == value).fillna(False).to_numpy(bool)]
-    return rows
+        fits &= (rows[column] == value).to_numpy(bool, na_value=False)
+    return rows[fits]
 
 
 def check_demo_folder(folder: Path) -> None:

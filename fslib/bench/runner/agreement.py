@@ -8,7 +8,7 @@ import pandas as pd
 
 from fslib.bench.report.markup import Table
 from fslib.bench.results import Results
-from fslib.bench.results.rows import STUDY, identity, settings_of
+from fslib.bench.results.rows import STUDY, identity, records, settings_of
 from fslib.bench.runner.studies import Run
 
 COLUMNS = ["study", "row", "reference", "rerun", "tolerance", "agrees", "note"]
@@ -100,7 +100,7 @@ def check(
     table, lines = reference.table, []
     before, now = by_label(table[table[STUDY].isin([run.study for run in (*runs, *skipped)])]), by_label(rerun)
     if now.keys() - before.keys():  # the reference may hold the same experiment under another study's name
-        experiments = pd.Series([_experiment(row) for row in table.to_dict("records")], table.index)
+        experiments = pd.Series([_experiment(row) for row in records(table)], table.index)
         before |= {key: table[experiments == _experiment(now[key].iloc[0])] for key in now if key not in before}
     for key, expected in before.items():
         if key in now:

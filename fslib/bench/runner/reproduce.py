@@ -13,10 +13,10 @@ import torch
 from fslib.bench import report, store
 from fslib.bench.datasets import known, prepared
 from fslib.bench.report import page
-from fslib.bench.results import Results, as_cell
+from fslib.bench.results import Results
 from fslib.bench.results.merging import copy_arrays
-from fslib.bench.results.rows import STUDY
-from fslib.bench.results.table import copy_rows
+from fslib.bench.results.rows import STUDY, write_csv
+from fslib.bench.results.table import copy_rows, filled_table
 from fslib.bench.runner import agreement, dry_run, jobs, kernel
 from fslib.bench.runner.studies import Run
 from fslib.bench.shipped import SHIPPED
@@ -37,8 +37,7 @@ class Reproduction:
         folder, results = self.folder, Results(self.folder)
         if folder.resolve() in (reference.folder.resolve(), (SHIPPED / "figures").resolve()):
             raise InputError(f"{folder} holds the reference, which a rerun never writes over. Name another with --out.")
-        if reference.table.empty:
-            raise InputError(f"{reference.folder} holds no results.csv with rows, so it can't be the reference.")
+        filled_table(reference)
         rerun = results.table[:0]  # someone else's results.csv is refused before any work
 
         failed = self._execute()
@@ -50,9 +49,7 @@ class Reproduction:
             copy_arrays(source, results)
 
         lines = agreement.check(reference, rerun, self.depth, self.runs, self.skipped, failed)
-        with store.atomic(folder / "check.csv") as temporary:
-            texts = {column: lines[column].map(as_cell) for column in ("study", "row", "note")}
-            lines.assign(**texts).to_csv(temporary, index=False, lineterminator="\n")
+        write_csv(lines, folder / "check.csv")
         if len(results.table):
             report.redraw(results, folder)
         sections = {

@@ -17,9 +17,11 @@ from fslib.bench.config import in_one_run
 from fslib.bench.experiment import resolve
 from fslib.bench.notebook.plans import check
 from fslib.bench.report.markup import Table
-from fslib.bench.results import Results, as_cell
-from fslib.bench.results.compare import Evaluation, evaluations_of
-from fslib.bench.results.table import locked
+from fslib.bench.results import Results
+from fslib.bench.results.compare import QUESTION, key_of, minus
+from fslib.bench.results.evaluation import Evaluation
+from fslib.bench.results.rows import write_csv
+from fslib.bench.results.table import evaluations_of, locked
 from fslib.bench.runner import dry_run, jobs
 from fslib.bench.runner.grid import Configuration
 from fslib.bench.semi.pipeline import code_of
@@ -120,7 +122,7 @@ def _table(configurations: Sequence[Configuration], results: Results) -> Table:
     found = [_evaluations(each, results, codes) for each in configurations]
     measured = [(index, each) for index, some in enumerate(found) if isinstance(some, list) for each in some]
     by_accuracy = sorted(measured, key=lambda pair: (pair[1].scores.mean(), -pair[0]))  # the first wins a tie
-    best = {each.question: (index, each) for index, each in by_accuracy}
+    best = {key_of(each, QUESTION): (index, each) for index, each in by_accuracy}
 
     lines = []
     for configuration, some in zip(configurations, found, strict=True):
@@ -129,9 +131,9 @@ def _table(configurations: Sequence[Configuration], results: Results) -> Table:
             lines.append(line | {"note": some})
             continue
         for each in some:
-            index, leader = best[each.question]
-            numbers = {"protocol": each.identity["protocol"], "seeds": len(each.names), "accuracy": each.accuracy}
-            numbers |= {"best": index, "minus best": "" if each is leader else each.minus(leader), "note": ""}
+            index, leader = best[key_of(each, QUESTION)]
+            numbers = {"protocol": each.identity["protocol"], "seeds": len(each.rows), "accuracy": each.accuracy}
+            numbers |= {"best": index, "minus best": "" if each is leader else minus(each, leader), "note": ""}
             lines.append(line | {name: str(value) for name, value in numbers.items()})
     cells = pd.DataFrame(lines).fillna("")
     splits = " and ".join(sorted({each.identity["split"] for _, each in measured})) or "no"
@@ -145,6 +147,5 @@ def write_table(configurations: Sequence[Configuration], folder: Path) -> Table:
         table = _table(configurations, Results(folder))
         with store.atomic(folder / "sweep.md") as temporary:
             temporary.write_text(table.markdown(), encoding="utf-8")
-        with store.atomic(folder / "sweep.csv") as temporary:
-            table.cells.map(as_cell).to_csv(temporary, index=False, lineterminator="\n")
+        write_csv(table.cells, folder / "sweep.csv")
     return table
