@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from symtable import symtable
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field, PositiveInt
@@ -44,8 +45,11 @@ class OwnParameters(Validated):
 
 
 def assigned(source: str) -> list[str]:
-    """The parameters in a cell's text, which may hold a syntax error."""
-    return re.findall(r"^(\w+) *(?::[^=\n]+)?=", source, re.MULTILINE)
+    """The variables that a cell sets."""
+    try:
+        return [symbol.get_name() for symbol in symtable(source, "cell", "exec").get_symbols() if symbol.is_assigned()]
+    except SyntaxError:  # a mistake, or one of IPython's magics
+        return re.findall(r"^(\w+) *(?::[^=\n]+)?=", source, re.MULTILINE)
 
 
 def accepted(path: Path) -> set[str]:

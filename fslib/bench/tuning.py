@@ -13,11 +13,11 @@ class Search(NamedTuple):
     protocols: Sequence[str]  # their mean accuracy chooses the options
 
 
-def plan(s: Settings, method: Method, protocol: str | None) -> tuple[Settings, Search | None]:
-    """The settings, and the search of their method for a protocol, if it has a grid."""
+def plan(s: Settings, method: Method, protocol: str | None) -> Search | None:
+    """The search of a method for a protocol, if it has a grid."""
     grid = method.kind.GRID
     if s.profile == "demo" and not method.is_own:  # to stay short
         grid = {name: values[:: max(1, len(values) // 3)] for name, values in grid.items()}
     # One search serves a method that judges each query alone. A user's head may not have declared that it doesn't.
     protocols = [protocol] if protocol and (method.kind.TRANSDUCTIVE or method.is_own) else SEARCHED
-    return s, Search(grid, protocols) if grid else None
+    return Search(grid, protocols) if grid else None

@@ -1,5 +1,7 @@
 """A notebook in a live kernel, where cells run again after edits and mistakes."""
 
+import re
+
 import nbformat
 import pytest
 from jupyter_client.kernelspec import KernelSpecManager
@@ -57,6 +59,18 @@ def test_a_variable_further_down_is_no_setting(kernel):
         shown = kernel(*cells, "print(s.episodes, s.n_shot)")
         assert shown.endswith("\n300 1\n") and "episodes=7 is not in the parameters cell" in shown
     kernel("del episodes")
+
+
+def test_any_assignment_in_the_parameters_cell_counts_each_time_that_it_runs(kernel):
+    cell = f"{FIRST}\nn_way, n_shot = 3, 2\nif profile == 'demo':\n    seeds = 4"
+    for _ in range(2):
+        assert kernel(cell, SETUP, "profile == 'demo';", "print(s.n_way, s.n_shot, s.seeds)").endswith("\n3 2 4\n")
+
+
+def test_what_the_setup_cell_imports_first_is_no_parameter(run_cells):
+    imports = "from string import digits\nfrom pathlib import Path\nimport platform\n"
+    text = run_cells("00", edit={"import platform\n": imports, "notebook.flow_charts": "len"}, colour="red").text
+    assert re.findall("no parameter '(.*)'", text) == ["colour"]
 
 
 def test_a_bar_stays_off_standard_error_which_jupyterlab_shows_in_red(kernel):

@@ -126,8 +126,7 @@ def tuned(s: Settings, results: Results, protocol: str | None = None) -> tuple[S
     is stored in `results`. Without a grid there is no search.
     """
     method = methods.find(s.method)
-    s, needed = tuning.plan(s, method, protocol)
-    if needed is None:
+    if (needed := tuning.plan(s, method, protocol)) is None:
         return s, pd.DataFrame()
     best, tried = search(s, needed.grid, protocols=needed.protocols)
     tried = tried.assign(backbone=setup_name(s), n_shot=s.n_shot, method=method.name)

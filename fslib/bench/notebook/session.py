@@ -1,6 +1,8 @@
 """From a notebook's parameters cell to its settings."""
 
 import os
+import re
+import sys
 import warnings
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -19,6 +21,7 @@ from fslib.bench.shipped import SHIPPED
 from fslib.errors import InputError, notice, unknown
 
 PLAIN = (str, int, float, list, tuple, range, dict, Path)
+SETS_PROFILE = re.compile(r"^profile *(:[^=\n]+)?=(?!=)", re.MULTILINE)
 
 
 def notebook_settings(
@@ -68,6 +71,12 @@ def _accepted_by(number: str) -> set[str]:
     return parameters.accepted(shipped[number]) | {"out", "device"}
 
 
+def _is_imported(name: str, value: Any) -> bool:
+    """Whether a variable is a module, a class or a function, or a constant that a module holds under that name."""
+    modules = [getattr(module, "__dict__", {}) for key, module in list(sys.modules.items()) if key != "__main__"]
+    return hasattr(value, "__name__") or (value is not None and any(each.get(name) is value for each in modules))
+
+
 @dataclass
 class _Cell:
     """The parameters cell as it last ran. No variable of another cell is a parameter."""
@@ -75,7 +84,6 @@ class _Cell:
     variables: dict[str, Any]
     names: list[str] = field(default_factory=list)
     values: dict[str, Any] = field(default_factory=dict)
-    earlier: dict[str, Any] = field(default_factory=dict)  # the kernel keeps the variable of a deleted line
     error: BaseException | None = None
     settings: config.Common | None = None
 
@@ -87,26 +95,26 @@ class _Cell:
         if "profile" not in self.values:
             # A new kernel has run only the parameters, papermill's among them, and then the imports.
             onward = dropwhile(lambda name: name != "profile", self.variables)
-            before_imports = takewhile(lambda name: not hasattr(self.variables[name], "__name__"), onward)
+            before_imports = takewhile(lambda name: not _is_imported(name, self.variables[name]), onward)
             names = self.names or [*before_imports, *found]
             self.values = {name: self.variables.get(name) for name in names if not name.startswith("_")}
-            self.earlier |= self.values
         for name in sorted(found.keys() - parameters.OwnParameters.model_fields):
-            if found[name] is not self.earlier.get(name):
+            if found[name] is not self.values.get(name):
                 notice(f"{name}={found[name]!r} is not in the parameters cell, so it changes no setting.")
         values = {name: x.tolist() if isinstance(x, np.ndarray | np.generic) else x for name, x in self.values.items()}
         return {name: x for name, x in values.items() if isinstance(x, PLAIN) or (name in takes and x is not None)}
 
     def before_run(self, info: Any) -> None:
-        names, is_injected = parameters.assigned(info.raw_cell), info.raw_cell.startswith("# Parameters\n")
-        if "profile" in names or is_injected:
-            self.names, self.values, self.error = self.names * is_injected + names, {}, None
+        is_injected = info.raw_cell.startswith("# Parameters\n")  # by papermill, to add to the notebook's own
+        if is_injected or SETS_PROFILE.search(info.raw_cell):
+            self.names = (self.names if is_injected else []) + parameters.assigned(info.raw_cell)
+            self.values, self.error = {}, None
             for name in ("s", "results"):
                 if isinstance(self.variables.get(name), config.Common | Results):
                     self.variables[name] = _Outdated()
 
     def after_run(self, result: Any) -> None:
-        if result and "profile" in parameters.assigned(result.info.raw_cell):
+        if result and SETS_PROFILE.search(result.info.raw_cell):
             self.error = result.error_before_exec or result.error_in_exec
         if self.settings:
             config.tell_never_used(self.settings)

@@ -13,7 +13,7 @@ from unittest.mock import patch
 import nbformat
 import pandas as pd
 
-from fslib.bench import methods, pipeline, semi, store, tuning
+from fslib.bench import pipeline, semi, store, tuning
 from fslib.bench.experiment import Experiment, resolve
 from fslib.bench.notebook.plans import Planned, recorded
 from fslib.bench.semi import pipeline as semi_pipeline
@@ -23,7 +23,7 @@ from fslib.errors import InputError
 KINDS = ["networks", "features", "maps", "heads", "scores"]  # a stage can be stored only if those before it are
 SAME_COST = ("seed", "options", "semantics", "n_labels")  # these hardly change a training's time
 CHECK = re.compile(r"^[^#\n]*\bnotebook\.check\(", re.MULTILINE)
-MAGIC = re.compile(r"^(%\w|!).*", re.MULTILINE)
+MAGIC = re.compile(r"^(%%?\w|!).*", re.MULTILINE)
 
 
 class Stage(NamedTuple):
@@ -81,9 +81,8 @@ def _stages_of(e: Experiment, protocols: Sequence[str]) -> Iterator[Stage]:
 
 
 def _stages_with_search(planned: Planned, s: Settings, protocol: str) -> Iterator[Stage]:
-    stated, search = tuning.plan(s, methods.find(s.method, planned.head), protocol)
-    e = resolve(stated, planned.head)
-    if search:
+    e = resolve(s, planned.head)
+    if search := tuning.plan(s, e.method, protocol):
         for trial in pipeline.trials_of(e, pipeline.combinations(search.grid)):
             yield from _stages_of(trial, search.protocols)
         with suppress(store.Missing), store.dry():  # until a search is stored, the defaults stand in for its winner
