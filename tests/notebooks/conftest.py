@@ -21,9 +21,10 @@ QUIET = [
 def run_cells(tmp_path, monkeypatch, capsys):
     """Runs a notebook's cells in this process, as JupyterLab would in a kernel. Gives its variables and its text.
 
-    `edit` maps text in the cells to its replacement.
+    `edit` maps text in the cells to its replacement. Pictures are drawn, but not rendered, which is slow.
     """
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("fslib.bench.report.pictures.as_image", lambda figure, title: None)
 
     def run(number, variables=None, edit=None, **parameters):
         variables = variables or {"__name__": "__main__"}
@@ -39,7 +40,7 @@ def run_cells(tmp_path, monkeypatch, capsys):
     return run
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def browser():
     """The Chromium on PATH, or the one that FSLIB_BROWSER names."""
     program = os.environ.get("FSLIB_BROWSER") or shutil.which("chromium") or shutil.which("google-chrome")

@@ -45,17 +45,29 @@ def test_a_key_twice_in_a_file_of_settings_is_refused(tmp_path, capsys):
     assert "n_shot is given twice, again on line 3" in capsys.readouterr().err
 
 
-def test_notebooks_run_on_this_interpreter_with_typed_values_and_add_up_in_the_report(tmp_path, monkeypatch):
+def test_notebooks_run_in_order_on_this_interpreter_with_typed_values_and_add_up_in_the_report(tmp_path, monkeypatch):
     (foreign := tmp_path / "kernels" / "python3").mkdir(parents=True)
     (foreign / "kernel.json").write_text(json.dumps({"argv": ["false"], "display_name": "other", "language": "python"}))
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path))
-    first = Path(notebook(tmp_path, "import sys; print(repr(retrain), sys.executable)")).rename(tmp_path / "1.ipynb")
-    assert cli.main(["run", str(first), "--out", str(tmp_path), "-p", "retrain", "false"]) == 0
-    (tmp_path / "settings.yaml").write_text("retrain: yes")
-    second = notebook(tmp_path, "print('retrain is', retrain)")
-    assert cli.main(["run", second, "--out", str(tmp_path), "-f", str(tmp_path / "settings.yaml")]) == 0
-    page = (tmp_path / "report.html").read_text()
-    assert f"False {sys.executable}" in page and "retrain is True" in page and not list(tmp_path.glob("*unfinished*"))
+    monkeypatch.chdir(tmp_path)
+    code = "import os, sys; print(repr(retrain), sys.executable, os.listdir('out/notebooks'))"
+    paths = [Path(notebook(tmp_path, code)).rename(f"{number}_step.ipynb") for number in ("07", "09")]
+    with monkeypatch.context() as demo:
+        demo.setattr(runner, "find", lambda names: paths)
+        demo.setattr("torch.get_num_threads", lambda: 2)
+        assert cli.main(["run", "--out", "out", "-p", "retrain", "false"]) == 0
+    of_the_report = nbformat.read("out/notebooks/07_step.ipynb", 4).cells[-1]  # the demo runs it last
+    assert of_the_report.outputs[0].text == f"False {sys.executable} ['09_step.ipynb']\n"
+
+    Path("settings.yaml").write_text("retrain: yes")
+    assert (
+        cli.main(["run", notebook(tmp_path, "print('retrain is', retrain)"), "--out", "out", "-f", "settings.yaml"])
+        == 0
+    )
+    page = Path("out/report.html").read_text()
+    assert (
+        f"False {sys.executable}" in page and "retrain is True" in page and not list(Path("out").glob("*unfinished*"))
+    )
 
 
 @pytest.mark.parametrize(
@@ -87,19 +99,9 @@ def test_a_dry_run_stops_at_the_cell_that_checks(tiny, tmp_path, capsys):
     start = (
         f"%matplotlib inline\nimport fslib\nfrom fslib import notebook\ns = fslib.settings(dataset={tiny.dataset!r})"
     )
-    assert cli.main(["run", notebook(tmp_path, start, "notebook.check(s)", "1 / 0"), "--dry-run"]) == 0
+    assert cli.main(["run", notebook(tmp_path, start, "%%time\nnotebook.check(s)", "1 / 0"), "--dry-run"]) == 0
     assert "train conv4 on animals" in capsys.readouterr().out
     assert cli.main(["run", notebook(tmp_path, "1 / 0  # notebook.check(s)"), "--dry-run"]) == 0
     assert "mine states no training" in capsys.readouterr().out
     assert cli.main(["run", notebook(tmp_path, start, "fslib.train(s)", "notebook.check(s)"), "--dry-run"]) == 1
     assert "trains before" in capsys.readouterr().err
-
-
-def test_the_demo_runs_its_report_notebook_last(tmp_path, monkeypatch):
-    code = f"import os; print(sorted(os.listdir({str(tmp_path / 'out/notebooks')!r})))"
-    paths = [Path(notebook(tmp_path, code)).rename(tmp_path / f"{number}_step.ipynb") for number in ("01", "07", "09")]
-    monkeypatch.setattr(runner, "find", lambda names: paths)
-    monkeypatch.setattr("torch.get_num_threads", lambda: 2)
-    assert cli.main(["run", "--out", str(tmp_path / "out")]) == 0
-    last = nbformat.read(tmp_path / "out/notebooks/07_step.ipynb", 4).cells[-1]
-    assert last.outputs[0].text == "['01_step.ipynb', '09_step.ipynb']\n"
