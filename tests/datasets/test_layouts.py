@@ -425,6 +425,11 @@ def test_what_the_user_states_settles_a_reading(tmp_path):
         read(root, label_column="kind", **stated)
 
 
+def test_a_column_without_a_header_is_stated_by_its_number(tmp_path):
+    root = write(tmp_path / "set", images("{i}{c}.png") | {"list.csv": table("", "{i}{c}.png,site {i},{c}")})
+    assert read(root, path_column=1, label_column=3)[0] == each(train=2)
+
+
 def test_unreadable_images_are_skipped_only_when_asked(tmp_path):
     root = write(tmp_path / "set", images("{c}/{i}.png") | {"ant/empty.png": ""})
     with pytest.raises(InputError, match="(?s)--skip-unreadable.*empty.png"):

@@ -3,6 +3,7 @@
 import re
 
 import nbformat
+import numpy as np
 import pytest
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
@@ -71,6 +72,10 @@ def test_what_the_setup_cell_imports_first_is_no_parameter(run_cells):
     imports = "from string import digits\nfrom pathlib import Path\nimport platform\n"
     text = run_cells("00", edit={"import platform\n": imports, "notebook.flow_charts": "len"}, colour="red").text
     assert re.findall("no parameter '(.*)'", text) == ["colour"]
+
+
+def test_a_numpy_value_above_the_profile_is_a_setting():
+    assert fslib.notebook_settings({"n_shot": np.int64(2), "profile": "demo"}).n_shot == 2
 
 
 def test_a_bar_stays_off_standard_error_which_jupyterlab_shows_in_red(kernel):

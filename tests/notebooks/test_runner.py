@@ -99,7 +99,12 @@ def test_a_dry_run_stops_at_the_cell_that_checks(tiny, tmp_path, capsys):
     start = (
         f"%matplotlib inline\nimport fslib\nfrom fslib import notebook\ns = fslib.settings(dataset={tiny.dataset!r})"
     )
-    assert cli.main(["run", notebook(tmp_path, start, "%%time\nnotebook.check(s)", "1 / 0"), "--dry-run"]) == 0
+    assert (
+        cli.main(
+            ["run", notebook(tmp_path, start, "%%time\nnotebook.check(s, protocols='inductive')", "1 / 0"), "--dry-run"]
+        )
+        == 0
+    )
     assert "train conv4 on animals" in capsys.readouterr().out
     assert cli.main(["run", notebook(tmp_path, "1 / 0  # notebook.check(s)"), "--dry-run"]) == 0
     assert "mine states no training" in capsys.readouterr().out

@@ -103,6 +103,11 @@ def test_names_stay_text_in_tables_and_plots(tmp_path):
     assert report.draw(Results(tmp_path), "attention", "set", tmp_path)[0].read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_table_keeps_whole_numbers_and_leaves_missing_ones_empty(tmp_path, score):
+    rows = Results(tmp_path).add("comparison", [score([50, 61])])
+    assert "| 5 |  | 55.5 |" in Table("Rows.", rows[["n_way", "n_labels", "accuracy"]]).markdown()
+
+
 def test_a_folder_without_results_is_named(tmp_path):
     with pytest.raises(InputError, match="holds no results.csv"):
         report.redraw(Results(tmp_path), tmp_path)

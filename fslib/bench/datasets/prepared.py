@@ -30,7 +30,7 @@ def load(
 
     The other arguments say how a folder is read, as for `prepare`.
     """
-    return _load(dataset, Hints(str(labels) if labels else None, label_column, path_column, skip_unreadable))
+    return _load(dataset, _hints(labels, label_column, path_column, skip_unreadable))
 
 
 def load_for(s: Common, dataset: str, class_split: bool = True) -> ImageSet:
@@ -57,7 +57,7 @@ def prepare(
     `labels` names the one label table to read, or is `"none"` to go by the folders alone. `label_column` and
     `path_column` name a table's columns. With `skip_unreadable`, damaged images are left out and named.
     """
-    hints = Hints(str(labels) if labels else None, label_column, path_column, skip_unreadable)
+    hints = _hints(labels, label_column, path_column, skip_unreadable)
     if name is not None and (not NAME.fullmatch(name) or name in known.ARCHIVES):
         raise InputError(f"{name!r} can't name a set. Use letters, digits, - and _, and no bundled set's name.")
     if size is not None and not 16 <= size <= 512:
@@ -93,6 +93,12 @@ def ready() -> list[str]:
     """The names that need no preparing: the bundled sets, then those in the store."""
     stored = [folder.name for folder in sorted(store.home().glob("sets/*")) if _is_prepared(folder)]
     return [*known.ARCHIVES, *filter(NAME.fullmatch, stored)]  # an unfinished one has a dot in its name
+
+
+def _hints(labels: object, label_column: object, path_column: object, skip_unreadable: bool) -> Hints:
+    """A table may be given as a path, and a column as its number."""
+    table, label, path = (str(value) if value else None for value in (labels, label_column, path_column))
+    return Hints(table, label, path, skip_unreadable)
 
 
 def _load(dataset: str | Path, hints: Hints, class_split: bool = True) -> ImageSet:

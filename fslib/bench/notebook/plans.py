@@ -41,6 +41,7 @@ def check(
             f"With recipe=paper, each of these {count} runs trains a whole backbone, unless it is stored. "
             "`fslib run --dry-run` lists them. With recipe=fast, as in the profile gpu, they share one.",
         )
+    protocols = [protocols] if isinstance(protocols, str) else protocols
     planned = [Planned(s, protocols, search, head, loop) for s in experiments]
     recorded.get([]).extend(planned)
     return planned

@@ -20,7 +20,7 @@ from fslib.bench.settings import Settings
 from fslib.bench.shipped import SHIPPED
 from fslib.errors import InputError, notice, unknown
 
-PLAIN = (str, int, float, list, tuple, range, dict, Path)
+PLAIN = (str, int, float, list, tuple, range, dict, Path, np.generic)
 SETS_PROFILE = re.compile(r"^profile *(:[^=\n]+)?=(?!=)", re.MULTILINE)
 
 
@@ -58,7 +58,8 @@ def notebook_settings(
     print(f"Running on {device}. Results go to {parameters.out_folder(s).absolute()}")
     print("Settings:", ", ".join(f"{name}={x!r}" for name, x in (s.model_dump() | own).items() if name in given))
     hardware.keep_pages()
-    variables.update(own)
+    for name, value in own.items():
+        variables[name] = value
     store.written.clear()
     cell.settings = s = config.in_one_pass(config.in_one_run(s, os.environ.get("FSLIB_RUN")), like is not None)
     return s

@@ -44,7 +44,7 @@ class Table:
     bold: frozenset[tuple[int, str]] = frozenset()  # (line, column)
 
     def _rows(self) -> list[list[object]]:
-        return [list(self.cells.columns), *self.cells.fillna("").to_numpy().tolist()]
+        return [list(self.cells.columns), *self.cells.astype(object).where(self.cells.notna(), "").to_numpy().tolist()]
 
     def _escaped(self, escape: Callable[[object], str], bold: str) -> list[list[str]]:
         header, *body = self._rows()

@@ -100,6 +100,8 @@ class Results:
 
     def scores(self, rows: pd.DataFrame) -> np.ndarray:
         """(seeds, episodes) for the latest evaluation among some rows."""
+        if rows.empty:
+            raise InputError("There are no rows, and so no scores.")
         return evaluations_of(records(rows), self)[-1].scores
 
     def _path(self, name: str) -> Path:
