@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from fslib.bench import methods, own_code, store, tuning
+from fslib.bench import methods, own_code, store
 from fslib.bench.config import Common, affecting, tell_never_used
 from fslib.bench.datasets import classes, words
 from fslib.bench.datasets.images import decode
@@ -15,7 +15,7 @@ from fslib.bench.experiment import check_splits, resolve
 from fslib.bench.kept import load_data
 from fslib.bench.model import Model
 from fslib.bench.model_file import FILE
-from fslib.bench.notebook.plans import check
+from fslib.bench.notebook.plans import check, search_of
 from fslib.bench.notebook.session import notebook_settings as notebook_settings
 from fslib.bench.parameters import out_folder
 from fslib.bench.pipeline import search
@@ -126,11 +126,12 @@ def tuned(s: Settings, results: Results, protocol: str | None = None) -> tuple[S
     is stored in `results`. Without a grid there is no search.
     """
     method = methods.find(s.method)
-    if (needed := tuning.plan(s, method, protocol)) is None:
+    grid, protocols = search_of(s, method, protocol)
+    if not grid:
         return s, pd.DataFrame()
-    best, tried = search(s, needed.grid, protocols=needed.protocols)
+    best, tried = search(s, grid, protocols=protocols)
     tried = tried.assign(backbone=setup_name(s), n_shot=s.n_shot, method=method.name)
-    tried["protocol"] = protocol if len(needed.protocols) == 1 else ANY_PROTOCOL
+    tried["protocol"] = protocol if len(protocols) == 1 else ANY_PROTOCOL
     add_trials(results, load_data(s).name, tried)
     return best, tried.nlargest(1, "accuracy")
 

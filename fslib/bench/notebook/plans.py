@@ -3,9 +3,12 @@
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
 
 from fslib.bench.config import Common, tell
 from fslib.bench.experiment import resolve
+from fslib.bench.methods import Method
+from fslib.bench.pipeline import SEARCHED
 from fslib.bench.settings import Settings
 from fslib.models.head import Head
 
@@ -45,3 +48,12 @@ def check(
     planned = [Planned(s, protocols, search, head, loop) for s in experiments]
     recorded.get([]).extend(planned)
     return planned
+
+
+def search_of(s: Settings, method: Method, protocol: str | None) -> tuple[dict[str, Sequence[Any]], Sequence[str]]:
+    """The grid that a comparison searches, which may be empty, and the protocols whose mean accuracy chooses."""
+    grid = method.kind.GRID
+    if s.profile == "demo" and not method.is_own:  # to stay short
+        grid = {name: values[:: max(1, len(values) // 3)] for name, values in grid.items()}
+    # One search serves a method that judges each query alone. A user's head may not have declared that it doesn't.
+    return grid, [protocol] if protocol and (method.kind.TRANSDUCTIVE or method.is_own) else SEARCHED

@@ -140,10 +140,6 @@ def _is_object(text: str) -> bool:
         return False
 
 
-def write_table(table: pd.DataFrame, path: Path) -> None:
-    write_csv(table if table[STUDY].any() else table.drop(columns=STUDY), path)
-
-
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Write a table whole, with no text that a spreadsheet would run."""
     texts = table.select_dtypes(exclude="number").map(lambda cell: as_cell(cell) if isinstance(cell, str) else cell)

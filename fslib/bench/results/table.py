@@ -27,7 +27,7 @@ from fslib.bench.results.rows import (
     read_table,
     records,
     typed,
-    write_table,
+    write_csv,
 )
 from fslib.errors import InputError, notice, unknown
 
@@ -74,7 +74,8 @@ class Results:
                     npz.write(path, {"scores": content, "format": FORMAT})
             rivals, keys = old[old["method"].isin(new["method"]) & old["seed"].isin(new["seed"])], _keys(new)
             old = old.drop(index=rivals.index[_keys(rivals).isin(keys)])
-            write_table(pd.concat([old, new[~keys.duplicated(keep="last")]]), self.folder / "results.csv")
+            table = pd.concat([old, new[~keys.duplicated(keep="last")]])
+            write_csv(table if table[STUDY].any() else table.drop(columns=STUDY), self.folder / "results.csv")
             if not (attributes := self.folder / ".gitattributes").exists():  # git then keeps both branches' rows
                 attributes.write_text("results.csv merge=union\n", encoding="utf-8")
 

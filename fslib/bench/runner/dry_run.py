@@ -13,9 +13,9 @@ from unittest.mock import patch
 import nbformat
 import pandas as pd
 
-from fslib.bench import pipeline, semi, store, tuning
+from fslib.bench import pipeline, semi, store
 from fslib.bench.experiment import Experiment, resolve
-from fslib.bench.notebook.plans import Planned, recorded
+from fslib.bench.notebook.plans import Planned, recorded, search_of
 from fslib.bench.semi import pipeline as semi_pipeline
 from fslib.bench.settings import Settings
 from fslib.errors import InputError
@@ -82,11 +82,12 @@ def _stages_of(e: Experiment, protocols: Sequence[str]) -> Iterator[Stage]:
 
 def _stages_with_search(planned: Planned, s: Settings, protocol: str) -> Iterator[Stage]:
     e = resolve(s, planned.head)
-    if search := tuning.plan(s, e.method, protocol):
-        for trial in pipeline.trials_of(e, pipeline.combinations(search.grid)):
-            yield from _stages_of(trial, search.protocols)
+    grid, protocols = search_of(s, e.method, protocol)
+    if grid:
+        for trial in pipeline.trials_of(e, pipeline.combinations(grid)):
+            yield from _stages_of(trial, protocols)
         with suppress(store.Missing), store.dry():  # until a search is stored, the defaults stand in for its winner
-            e = e.but(options=pipeline.search(s, search.grid, planned.head, protocols=search.protocols)[0].options)
+            e = e.but(options=pipeline.search(s, grid, planned.head, protocols=protocols)[0].options)
     for each in pipeline.by_seed(e):
         yield from _stages_of(each, [protocol])
 
