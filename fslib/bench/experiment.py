@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from fslib import evaluation, optim, training
-from fslib.bench import backbones, code_digest, config, features, hardware, kept, methods, store, trial
+from fslib.bench import backbones, code_digest, config, features, hardware, methods, start_from, store, trial
 from fslib.bench.backbones import Backbone
 from fslib.bench.datasets import words
 from fslib.bench.datasets.imageset import ImageSet
@@ -45,7 +45,7 @@ class Experiment:
     semantics: str  # their digest
     hooks: dict[str, Callable[..., Any]]  # a user's `loss`, `augment` and `loop`
     hook_digests: dict[str, str]
-    kept_network: Path | None  # the shipped model that stands in for the backbone's training
+    shipped_network: Path | None  # the shipped model that stands in for the backbone's training
     trains_head: bool = False
     codes: tuple[str, ...] = ()  # for each stage, the digest of the code behind it
 
@@ -158,12 +158,12 @@ def resolve(
         if not callable(function):
             raise InputError(f"{name} must be a function or a module, not a {type(function).__name__}.")
 
-    data = kept.load_data(given)
+    data = start_from.load_data(given)
     if method.kind.INPUT != "vectors" and data.is_features:
         advice = "Set start_from=backbone." if given.start_from == "features" else "Prepare its images."
         raise InputError(f"{method.name} reads {method.kind.INPUT}, but {data.name} holds features alone. {advice}")
-    kept_network = kept.network(given, data.name)
-    if kept_network and (module is not None or hooks):
+    shipped_network = start_from.network(given, data.name)
+    if shipped_network and (module is not None or hooks):
         raise InputError(f"start_from={given.start_from} takes {given.setup} as it is. Leave it out to train your own.")
 
     backbone = backbones.for_data(given, data, module)
@@ -176,7 +176,7 @@ def resolve(
     is_named = method.kind.NAMES and "words" in methods.used(method, s)
     names = word_vectors(data, s.words, is_named, s.variant).to(device)
     semantics, digests = words.digest(data.classes, s.words), {name: code_digest.of_own(x) for name, x in hooks.items()}
-    e = _tried(Experiment(s, data, backbone, method, names, semantics, hooks, digests, kept_network))
+    e = _tried(Experiment(s, data, backbone, method, names, semantics, hooks, digests, shipped_network))
     if not (e.trains_head or method.is_own or e.is_end_to_end):  # nothing is drawn from the seed
         e = e.but(seed=0)
     _tell_unused(given, e, module)
@@ -217,7 +217,7 @@ def _tried(e: Experiment) -> Experiment:
     if e.method.is_own:
         trial.check(e.method.name, head, e.s, encoder, e.names.shape[1])
     trainer = (training.train_end_to_end, evaluation.accuracies, head) if e.is_end_to_end else (training.pretrain,)
-    of_network = code_digest.of_ours(encoder, *() if e.kept_network or e.backbone.frozen else trainer)
+    of_network = code_digest.of_ours(encoder, *() if e.shipped_network or e.backbone.frozen else trainer)
     of_features = code_digest.of_ours(encoder, evaluation.extract)
     of_head = code_digest.of_ours(encoder, evaluation.extract, training.train_head, head)
     of_all = store.digest([of_network, of_head, e.backbone.revision, e.method.revision, e.hook_digests])

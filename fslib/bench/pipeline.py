@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from fslib import evaluation
-from fslib.bench import backbones, features, hardware, kept, parallel, stages, store
+from fslib.bench import backbones, features, hardware, parallel, stages, start_from, store
 from fslib.bench.config import in_one_run, retraining, tell
 from fslib.bench.datasets import prepared, words
 from fslib.bench.datasets.imageset import ImageSet
@@ -270,6 +270,6 @@ def _open_ends(values: Sequence[Any]) -> list[float]:
 
 def train_distributed(s: Settings) -> Path:
     """Train the backbone with the other processes that torchrun started."""
-    kept.load_data(s)  # a set's first use prepares it, which one process does while the others wait
+    start_from.load_data(s)  # a set's first use prepares it, which one process does while the others wait
     with parallel.group(hardware.choose(s.device)):
         return stages.network_stage(resolve(s)).folder

@@ -15,7 +15,7 @@ class Setup:
     networks: dict[str, str] = field(default_factory=dict)
     features: dict[str, str] = field(default_factory=dict)
 
-    def kept(self, what: str, dataset: str) -> Path | None:
+    def shipped(self, what: str, dataset: str) -> Path | None:
         """The file with the trained `backbone` or with its `features`, if there is one for this data set."""
         folder, files = ("features", self.features) if what == "features" else ("backbones", self.networks)
         return SHIPPED / "data" / folder / files[dataset] if dataset in files else None

@@ -68,8 +68,8 @@ def trained_model(e: Experiment, on_progress: OnProgress = None) -> Model:
 
 
 def network_stage(e: Experiment, on_progress: OnProgress = None) -> Stage:
-    if e.kept_network:
-        return _shipped_network(e, e.kept_network)
+    if e.shipped_network:
+        return _shipped_network(e, e.shipped_network)
     label, key = f"{e.backbone.name}-{e.data.name}", e.identity("network")
     opening = store.stage("networks", label, key, e.code("network"), retraining(e.s), migrate.network_keys(e))
     with parallel.together(opening) as stage:

@@ -12,7 +12,6 @@ from fslib.bench.config import Common, affecting, tell_never_used
 from fslib.bench.datasets import classes, words
 from fslib.bench.datasets.images import decode
 from fslib.bench.experiment import check_splits, resolve
-from fslib.bench.kept import load_data
 from fslib.bench.model import Model
 from fslib.bench.model_file import FILE
 from fslib.bench.notebook.plans import check, search_of
@@ -28,6 +27,7 @@ from fslib.bench.results.table import locked
 from fslib.bench.settings import Settings
 from fslib.bench.shipped import SHIPPED
 from fslib.bench.stages import trained_model
+from fslib.bench.start_from import load_data
 from fslib.episodes import EVALUATION_SEED, Episodes
 from fslib.models import BACKBONES, HybridPlus
 

@@ -72,7 +72,7 @@ def _first_missing(compute: Callable[..., object], *arguments: Any) -> int:
 def _stages_of(e: Experiment, protocols: Sequence[str]) -> Iterator[Stage]:
     stored = KINDS[: _first_missing(pipeline.scores_of, e, protocols)]
     subject = f"{e.s.setup or e.backbone.name} on {e.data.name}"
-    verb = "load" if e.kept_network or e.backbone.frozen else "train"
+    verb = "load" if e.shipped_network or e.backbone.frozen else "train"
     yield Stage(f"{verb} {subject}", e.identity("network"), "networks" in stored)
     yield Stage(f"features of {subject}", e.identity("features"), "features" in stored)
     verb = "train" if e.trains_head and not e.is_end_to_end else "calibrate"

@@ -58,7 +58,7 @@ class Run:
         heads = fslib.models.HEADS  # only now, since torch takes seconds to import
         needs_images = any(heads[name].INPUT != "vectors" for name in heads.keys() & self.parameters.get("methods", ()))
         starts = ["backbone"] if needs_images else ["features", "backbone"]
-        return [*(what for what in starts if self.setup and SETUPS[self.setup].kept(what, self.dataset)), "scratch"]
+        return [*(what for what in starts if self.setup and SETUPS[self.setup].shipped(what, self.dataset)), "scratch"]
 
     def may_make(self, study: str, dataset: str, setup: str, method: str) -> bool:
         """Whether a row of this kind is among its own. A user's method has another name in a row than in a file."""

@@ -1,4 +1,4 @@
-"""Starting from a setup's kept network, or from its kept features, in place of training the backbone."""
+"""Starting from a setup's shipped network, or from its shipped features, in place of training the backbone."""
 
 import json
 from functools import lru_cache
@@ -21,7 +21,7 @@ TRAINED_WITH = {"backbone_optimiser": MUON.name, "backbone_lr": MUON.lr, "backbo
 
 
 def load_data(s: Settings) -> ImageSet:
-    """The data set of some settings. With `start_from="features"` it holds the kept features in place of images."""
+    """The data set of some settings. With `start_from="features"` it holds the shipped features in place of images."""
     if s.start_from != "features":
         return prepared.load_for(s, s.dataset)
     return _read_features(_file(s, "features", s.dataset))
@@ -36,9 +36,9 @@ def _file(s: Settings, what: str, dataset: str) -> Path:
     if s.setup is None:
         raise InputError(f"start_from={s.start_from} needs a setup, such as setup=conv4-long.")
     setup = SETUPS[s.setup]
-    if (path := setup.kept(what, dataset)) is None:
+    if (path := setup.shipped(what, dataset)) is None:
         there = [
-            f"{name} on {data}" for name, each in SETUPS.items() for data in each.networks if each.kept(what, data)
+            f"{name} on {data}" for name, each in SETUPS.items() for data in each.networks if each.shipped(what, data)
         ]
         raise InputError(f"{s.setup} on {dataset} can't start from its {what}. These can: {listed(there)}.")
     if not path.exists():
@@ -69,4 +69,4 @@ def _read_features(path: Path) -> ImageSet:
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     vectors.flags.writeable = False  # every caller gets this one array
     name, digest, classes = record["name"], record["digest"], pd.DataFrame(record["classes"])
-    return ImageSet(name, path.parent, "kept features", digest, classes, vectors, arrays["labels"], arrays["parts"])
+    return ImageSet(name, path.parent, "shipped features", digest, classes, vectors, arrays["labels"], arrays["parts"])
