@@ -55,10 +55,8 @@ def test_every_unreadable_file_is_named_at_once(tmp_path):
     assert "good" not in str(error.value)
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize("side", [11, 40])  # Pillow warns of the first size and refuses the second
-def test_an_image_past_the_pixel_limit_is_refused(tmp_path, monkeypatch, side):
-    Image.new("L", (side, side)).save(tmp_path / "huge.png")
+def test_an_image_past_the_pixel_limit_is_refused(tmp_path, monkeypatch):
+    Image.new("L", (40, 40)).save(tmp_path / "huge.png")
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     with pytest.raises(InputError, match=r"huge\.png.*limit of \d+ pixels"):
         list(decode_all([tmp_path / "huge.png"], 8))

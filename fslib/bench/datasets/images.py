@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pi_heif
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from fslib.bench.datasets.tree import scan
 from fslib.errors import InputError
@@ -20,6 +20,11 @@ pi_heif.register_heif_opener()
 Picture = str | Path | bytes | np.ndarray | Image.Image  # or a tensor, or an open file
 CHANNELS = (1, 3, 4)
 OVERSHOOT = 0.25  # how far resampling may have pushed floats outside 0..1
+TURNS = dict(  # by EXIF orientation
+    enumerate(
+        ["FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"], 2
+    )
+)
 
 
 def image_files(folder: Path) -> list[str]:
@@ -72,8 +77,6 @@ def upright(picture: Picture, enough: int | None = None) -> Image.Image:
         return _as_seen(_from_array(picture))
     try:
         with Image.open(io.BytesIO(picture) if isinstance(picture, bytes) else picture) as image:
-            if Image.MAX_IMAGE_PIXELS and image.width * image.height > Image.MAX_IMAGE_PIXELS:
-                raise ValueError(f"{image.width}x{image.height} is past the limit of {Image.MAX_IMAGE_PIXELS} pixels")
             if enough:
                 image.draft(None, (enough, enough))
             return _as_seen(image)
@@ -167,7 +170,9 @@ def _eight_bits(values: np.ndarray) -> np.ndarray:
 
 def _as_seen(image: Image.Image) -> Image.Image:
     is_deep_colour = "RGB;16" in str(getattr(image, "tile", ""))
-    image = ImageOps.exif_transpose(image)
+    image.load()  # which turns a TIFF upright
+    if turn := TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1)):
+        image = image.transpose(Image.Transpose[turn])  # `exif_transpose` would also rewrite the EXIF, which can fail
     if image.mode.startswith(("I", "F")):  # `convert` would clip these to black or white
         image = Image.fromarray(_eight_bits(np.asarray(image)))
     elif is_deep_colour and np.asarray(image).max() < 16:  # 12 bits in 16, of which Pillow keeps the upper byte

@@ -11,7 +11,7 @@ from fslib.errors import InputError, listed
 
 IMAGES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".webp", ".avif", ".heic", ".heif", ".ppm", ".pgm", ".pbm"),
+    *(".webp", ".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm"),
 )
 # Pictures that fslib can't decode. They are counted, so that none goes missing unseen.
 RAW = (".raw", ".dng", ".crw", ".cr2", ".cr3", ".nef", ".nrw", ".arw", ".raf", ".orf", ".rw2", ".pef", ".srw", ".x3f")
