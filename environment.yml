@@ -9,6 +9,7 @@ dependencies:
   - diskcache>=5.6
   - filelock>=3.16
   - ipykernel>=6.29
+  - ipywidgets>=8.1
   - jupyterlab>=4.2
   - matplotlib-base>=3.9
   - mistune>=3.1
@@ -19,6 +20,7 @@ dependencies:
   - pillow>=11.3
   - platformdirs>=4.2
   - pooch>=1.8
+  - protobuf>=4.25
   - psutil>=5.9
   - pydantic>=2.8
   - pytorch>=2.6
@@ -26,8 +28,10 @@ dependencies:
   - requests>=2.31
   - safetensors>=0.4
   - scipy>=1.13
+  - sentencepiece>=0.2
   - torchvision>=0.21
   - tqdm>=4.66
+  - transformers>=4.49
   - pip
   - pip:
       - --editable .

@@ -12,14 +12,16 @@ classes, every second one chose fslib's constants, and the others are reported.
 import argparse
 import re
 import warnings
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
+from scipy.optimize import minimize
+from scipy.special import expit, log_softmax, softmax
 from scipy.stats import mannwhitneyu
 from torch import Tensor
 
@@ -27,38 +29,55 @@ import fslib
 from fslib.bench.datasets.images import image_files
 from fslib.bench.results.estimates import ci95
 from fslib.photos import cache
-from fslib.photos.hub_model import HubModel
+from fslib.photos.classifier import EXPECTED
+from fslib.photos.examples import Examples
+from fslib.photos.models import HubModel
 
 NO_CLASSES = ("BACKGROUND_Google", "Faces_easy")  # Caltech-101's clutter, and its second crop of Faces
-PHOTOS_A_CLASS, DRAWS, OUTSIDERS = 40, 40, 3
+PHOTOS_A_CLASS, DRAWS, OUTSIDERS, LABELS = 40, 40, 3, 12
 CASES = ("uneven", "half the classes absent", "one class alone", "a single photo", "2 classes", "outsiders")
+CASES += ("outsiders alone",)
 # The folders' names as a user would type them. Those of the flowers, c1 to c17, mean nothing.
 SPELLED = ["baseball diamond", "medium residential", "mobile home park", "parking lot", "sparse residential"]
 SPELLED += ["storage tanks", "tennis court"]
 TIP_ALPHA, TIP_BETA = 32, 5.5  # the first was chosen on the tuning half, and the second is its authors'
 
 
-def logistic_regression(examples: Tensor, labels: Tensor, photos: Tensor) -> Tensor:
+class Labeller:
+    """A classifier on photos that are encoded once, and then go by their number."""
+
+    def __init__(self, classifier: fslib.Classifier, files: list[str]) -> None:
+        self.classifier, self.photos = classifier, cache.encode(classifier._model, files)
+
+    def label(self, examples: Sequence, labels: Sequence, photos: list, names: Sequence[str] = ()) -> pd.DataFrame:
+        told = [*map(int, labels)], [*range(len(names))], {str(label): name for label, name in enumerate(names)}
+        self.classifier._set(Examples(self.photos.take(np.array(examples, int)), *told))
+        return self.classifier._table(self.photos.take(np.array(photos)), details=False)
+
+    def suggest(self, photos: list, count: int) -> list[int]:
+        return self.classifier._suggest(self.photos.take(np.array(photos)), count)
+
+
+def logistic_regression(examples: Tensor, labels: Sequence[int], photos: Tensor) -> np.ndarray:
     """Multinomial, with C = 10 and a free intercept, as scikit-learn fits it."""
-    layer = torch.nn.Linear(examples.shape[1], int(labels.max()) + 1)
-    for parameter in layer.parameters():
-        torch.nn.init.zeros_(parameter)
-    optimiser = torch.optim.LBFGS(layer.parameters(), max_iter=200, line_search_fn="strong_wolfe")
+    basis, onehot = torch.linalg.qr(examples.T).Q, np.eye(max(labels) + 1)[labels]  # the weights lie in this span
+    known, others = (F.pad(x @ basis, (0, 1), value=1).double().numpy() for x in (examples, photos))
+    is_penalised = np.arange(known.shape[1])[:, None] < basis.shape[1]
 
-    def loss() -> Tensor:
-        optimiser.zero_grad()
-        value = 10 * F.cross_entropy(layer(examples), labels, reduction="sum") + layer.weight.square().sum() / 2
-        value.backward()
-        return value
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = flat.reshape(known.shape[1], -1)
+        logs, penalised = log_softmax(known @ weights, 1), weights * is_penalised
+        gradient = 10 * known.T @ (np.exp(logs) - onehot) + penalised
+        return (penalised**2).sum() / 2 - 10 * (onehot * logs).sum(), gradient.ravel()
 
-    optimiser.step(loss)
-    return layer(photos).detach().softmax(1)
+    weights = minimize(loss, np.zeros(known.shape[1] * onehot.shape[1]), jac=True, method="L-BFGS-B").x
+    return softmax(others @ weights.reshape(known.shape[1], -1), 1)
 
 
-def centred_cosine(examples: Tensor, labels: Tensor, photos: Tensor) -> Tensor:
+def centred_cosine(examples: Tensor, labels: Sequence[int], photos: Tensor) -> np.ndarray:
     centre = torch.cat([examples, photos]).mean(0)
-    prototypes = F.one_hot(labels).float().T @ F.normalize(examples - centre)
-    return (F.normalize(photos - centre) @ F.normalize(prototypes).T).amax(1)
+    prototypes = F.one_hot(torch.tensor(labels)).float().T @ F.normalize(examples - centre)
+    return (F.normalize(photos - centre) @ F.normalize(prototypes).T).amax(1).numpy()
 
 
 def auroc(outlier_score: np.ndarray, is_outsider: np.ndarray) -> float:
@@ -66,7 +85,11 @@ def auroc(outlier_score: np.ndarray, is_outsider: np.ndarray) -> float:
     return 100 * mannwhitneyu(outside, inside).statistic / len(outside) / len(inside)
 
 
-def draws(classes: list[list[str]], case: str, shots: int) -> Iterator[tuple[list, list, list, np.ndarray, list]]:
+def percent(values: np.ndarray | pd.Series) -> float:
+    return 100 * np.mean(values)
+
+
+def draws(classes: list[np.ndarray], case: str, shots: int) -> Iterator[tuple[list, list, list, np.ndarray, list]]:
     """Examples, their labels, photos and theirs: up to 10 classes, with 3 to 25 photos each. An outsider is -1.
 
     Last come the places in `classes` of those that a user would name.
@@ -74,11 +97,12 @@ def draws(classes: list[list[str]], case: str, shots: int) -> Iterator[tuple[lis
     for number in range(DRAWS):
         random = np.random.default_rng([number, shots, CASES.index(case)])
         chosen = random.permutation(len(classes))[: 2 if case == "2 classes" else 10]
-        known = len(chosen) - (min(OUTSIDERS, len(chosen) - 2) if case == "outsiders" else 0)
+        known = {"outsiders": max(2, len(chosen) - OUTSIDERS), "outsiders alone": 2}.get(case, len(chosen))
         examples, labels, photos, truth = [], [], [], []
         for label, files in enumerate(random.permutation(classes[index]).tolist() for index in chosen):
             count = 1 if case == "a single photo" else random.integers(3, 26)
             is_absent = {"half the classes absent": label % 2, "one class alone": label, "a single photo": label}
+            is_absent["outsiders alone"] = label < known
             own = [] if is_absent.get(case) else files[shots : shots + count]
             photos, truth = photos + own, truth + [label if label < known else -1] * len(own)
             if label < known:
@@ -86,99 +110,117 @@ def draws(classes: list[list[str]], case: str, shots: int) -> Iterator[tuple[lis
         yield examples, labels, photos, np.array(truth), chosen[:known].tolist()
 
 
-def half_of(folder: Path, half: str) -> dict[str, list[str]]:
-    """The photos of each class, by its name."""
+def half_of(folder: Path, half: str) -> tuple[list[str], list[str], list[np.ndarray]]:
+    """The names of the classes, the files, and the numbers of each class's files."""
     folders = sorted(path for path in folder.iterdir() if path.is_dir() and path.name not in NO_CLASSES)[:40]
-    spelled = {name.replace(" ", ""): name for name in SPELLED}
-    chosen = {spelled.get(path.name, path.name): image_files(path) for path in folders[half == "reporting" :: 2]}
-    return {name: np.random.default_rng(0).permutation(own)[:PHOTOS_A_CLASS].tolist() for name, own in chosen.items()}
+    folders, spelled = folders[half == "reporting" :: 2], {name.replace(" ", ""): name for name in SPELLED}
+    files = [np.random.default_rng(0).permutation(image_files(path))[:PHOTOS_A_CLASS].tolist() for path in folders]
+    ends = np.cumsum([len(own) for own in files])
+    return [spelled.get(path.name, path.name) for path in folders], sum(files, []), np.split(range(ends[-1]), ends[:-1])
+
+
+def figures_of(table: pd.DataFrame, truth: np.ndarray) -> dict[str, float]:
+    """The accuracy and mean probability of the members, and what becomes of outsiders."""
+    figures, chance, inside = {}, table["outsider_probability"].to_numpy(), truth >= 0
+    is_unknown = chance > expit(-EXPECTED)  # as it would be with --unknown
+    if inside.any():
+        figures["accuracy"] = percent((table["label"] == truth)[inside])
+        figures["probability"] = percent(table["probability"][inside])
+        figures["members counted"], figures["members unknown"] = (
+            percent(chance[inside] > 0.5),
+            percent(is_unknown[inside]),
+        )
+    if not inside.all():
+        figures["outsiders at 0.9"] = percent(table["probability"][~inside] >= 0.9)
+        figures["outsiders counted"] = percent(chance[~inside] > 0.5)
+        figures["outsiders unknown"] = percent(is_unknown[~inside])
+    return figures | ({"AUROC": auroc(chance, ~inside)} if inside.any() and not inside.all() else {})
 
 
 def measure(folder: Path, half: str, classifiers: dict[str, fslib.Classifier], usual: HubModel) -> Iterator[dict]:
-    classes = list(half_of(folder, half).values())
-    files = [file for own in classes for file in own]
-    vector_of = dict(zip(files, cache.encode(usual, files).vectors, strict=True))
-    for case in CASES:
-        for shots in (1, 5):
-            for examples, labels, photos, truth, _ in draws(classes, case, shots):
-                known, others = (torch.stack([vector_of[file] for file in part]) for part in (examples, photos))
-                inputs, line = (known, torch.tensor(labels), others), defaultdict(dict)
-                if case == "outsiders":
-                    line["usual"]["AUROC"] = auroc(-centred_cosine(*inputs).numpy(), truth < 0)
-                else:
-                    sureness, found = logistic_regression(*inputs).max(1)
-                    line["usual"] = {
-                        "right": 100 * np.mean(found.numpy() == truth),
-                        "sure": 100 * sureness.mean().item(),
-                    }
-                for name, classifier in classifiers.items():
-                    table = classifier.fit(examples, labels).details(photos)
-                    outlier_score = table["outsider_probability"].to_numpy()
-                    line[name]["members lost"] = 100 * np.mean(outlier_score[truth >= 0] > 0.5)
-                    if case == "outsiders":
-                        line[name]["AUROC"] = auroc(outlier_score, truth < 0)
-                        line[name]["outsiders found"] = 100 * np.mean(outlier_score[truth < 0] > 0.5)
-                    else:
-                        line[name]["right"] = 100 * np.mean(table["label"] == truth)
-                        line[name]["sure"] = 100 * table["probability"].mean()
-                        line[name]["gain"] = line[name]["right"] - line["usual"]["right"]
-                for name, figures in line.items():
-                    yield {"set": folder.name, "case": case, "shots": shots, "model": name, **figures}
-
-
-def by_suggestion(classifier: fslib.Classifier, photos: list[str], truth: np.ndarray, picks: list[int]) -> float:
-    """The accuracy on the other photos, from the labels of these alone. A class that they miss is wrong."""
-    found = np.full(len(photos), truth[picks[0]])
-    if len(set(truth[picks])) > 1:
-        found = np.array(classifier.fit([photos[pick] for pick in picks], truth[picks]).predict(photos))
-    return 100 * np.delete(found == truth, picks).mean()
-
-
-def measure_names(folder: Path, half: str, name: str) -> Iterator[dict]:
-    """The labels are numbers, and `names` gives them the true names, meaningless ones or each other's."""
-    ours, nameless = fslib.Classifier(name), fslib.Classifier(name)
-    nameless._model.reads_names = False
-    by_name = half_of(folder, half)
-    classes, has_names = list(by_name.values()), not all(re.fullmatch(r"c\d+", each) for each in by_name)
-    files = [file for own in classes for file in own]
-    vector_of = dict(zip(files, torch.from_numpy(ours.embed(files)), strict=True))
-    for case, shots in [*((case, 0) for case in CASES if has_names), ("uneven", 1), ("uneven", 5)]:
-        for examples, labels, photos, truth, chosen in draws(classes, case, shots):
-            true, line = [list(by_name)[index] for index in chosen], {}
-            ours.fit(examples, labels, dict(enumerate(true)), classes=range(len(true)))
-            table, vectors = ours.details(photos), torch.stack([vector_of[photo] for photo in photos])
-            zero_shot = vectors @ ours._names.T
-            found = {"ours": table["label"], "zero-shot": zero_shot.argmax(1)}
-            if shots:
-                known, numbers = torch.stack([vector_of[file] for file in examples]), torch.tensor(labels)
-                affinity = (TIP_BETA * (vectors @ known.T - 1)).exp() @ F.one_hot(numbers).float()
-                found["Tip-Adapter"] = (zero_shot + TIP_ALPHA * affinity).argmax(1)
-                found["logistic regression"] = logistic_regression(known, numbers, vectors).argmax(1)
-                found["without names"] = nameless.fit(examples, labels).predict(photos)
-                others = {"meaningless": [f"class {n}" for n in range(len(true))], "mixed-up": true[1:] + true[:1]}
-                for kind, names in others.items():
-                    found[f"{kind} names"] = ours.fit(examples, labels, dict(enumerate(names))).predict(photos)
+    _, files, classes = half_of(folder, half)
+    vectors = cache.encode(usual, files).vectors
+    labellers = {name: Labeller(classifier, files) for name, classifier in classifiers.items()}
+    for case, shots in ((case, shots) for case in CASES for shots in (1, 5)):
+        for examples, labels, photos, truth, _ in draws(classes, case, shots):
+            inputs, lines = (vectors[examples], labels, vectors[photos]), {"usual": {}}
             if case == "outsiders":
-                score = table["outsider_probability"].to_numpy()
-                line |= {"AUROC": auroc(score, truth < 0), "outsiders found": 100 * np.mean(score[truth < 0] > 0.5)}
-                line["members lost"] = 100 * np.mean(score[truth >= 0] > 0.5)
-            else:
-                line |= {method: 100 * np.mean(np.asarray(each) == truth) for method, each in found.items()}
-                line |= {"sure": 100 * table["probability"].mean(), "gain": line["ours"] - line["zero-shot"]}
+                lines["usual"] = {"AUROC": auroc(-centred_cosine(*inputs), truth < 0)}
+            elif case != "outsiders alone":
+                found = logistic_regression(*inputs)
+                lines["usual"] = {"accuracy": percent(found.argmax(1) == truth), "probability": percent(found.max(1))}
+            for name, labeller in labellers.items():
+                lines[name] = line = figures_of(labeller.label(examples, labels, photos), truth)
+                line["gain"] = line.get("accuracy", np.nan) - lines["usual"].get("accuracy", np.nan)
+            for name, figures in lines.items():
+                yield {"set": folder.name, "case": case, "shots": shots, "model": name, **figures}
+
+
+def measure_names(folder: Path, half: str, ours: fslib.Classifier, nameless: fslib.Classifier) -> Iterator[dict]:
+    """The labels are numbers, which get the true names, meaningless ones or each other's."""
+    names, files, classes = half_of(folder, half)
+    labeller, plain = Labeller(ours, files), Labeller(nameless, files)
+    vectors, has_names = labeller.photos.vectors, not all(re.fullmatch(r"c\d+", name) for name in names)
+    with_examples = [(case, shots) for case in ("uneven", "outsiders") for shots in (1, 5)]
+    for case, shots in [*((case, 0) for case in CASES if has_names), *with_examples]:
+        for examples, labels, photos, truth, chosen in draws(classes, case, shots):
+            true = [names[index] for index in chosen]
+            line, found = figures_of(labeller.label(examples, labels, photos, true), truth), {}
+            if truth.min() >= 0:
+                found["zero-shot"] = (zero_shot := vectors[photos] @ ours._names.T).argmax(1)
+            if truth.min() >= 0 and shots:
+                affinity = (TIP_BETA * (vectors[photos] @ vectors[examples].T - 1)).exp()
+                found["Tip-Adapter"] = (zero_shot + TIP_ALPHA * affinity @ torch.eye(len(true))[labels]).argmax(1)
+                found["logistic regression"] = logistic_regression(vectors[examples], labels, vectors[photos]).argmax(1)
+                found["without names"] = plain.label(examples, labels, photos)["label"]
+                others = {"meaningless": [f"class {n}" for n in range(len(true))], "mixed-up": true[1:] + true[:1]}
+                for kind, wrong in others.items():
+                    found[f"{kind} names"] = labeller.label(examples, labels, photos, wrong)["label"]
+            line |= {method: percent(np.asarray(each) == truth) for method, each in found.items()}
+            line["gain"] = line.get("accuracy", np.nan) - line.get("zero-shot", np.nan)
             yield {"set": folder.name, "case": case, "shots": shots, **line}
 
-    fresh = fslib.Classifier(name)
     for number, (_, _, photos, truth, chosen) in enumerate(draws(classes, "uneven", 0)):
+        nameless._examples, nameless.classes_, line = Examples(), [], {}
         at_random = np.random.default_rng(number).permutation(len(photos))[: len(chosen)].tolist()
-        picks = {"ours": fresh.suggest(photos, len(chosen)), "random labels": at_random}
-        line = {method: by_suggestion(nameless, photos, truth, each) for method, each in picks.items()}
-        yield {"set": folder.name, "case": "suggest", "shots": 0, "gain": line["ours"] - line["random labels"], **line}
+        for method, picks in {"accuracy": plain.suggest(photos, len(chosen)), "random labels": at_random}.items():
+            found = np.full(len(photos), truth[picks[0]])  # a class that the picks miss is wrong
+            if len(set(truth[picks])) > 1:
+                found = plain.label(np.array(photos)[picks], truth[picks], photos)["label"].to_numpy()
+            line[method] = percent(np.delete(found == truth, picks))
+        line["gain"] = line["accuracy"] - line["random labels"]
+        yield {"set": folder.name, "case": "suggest, without names", "shots": 0, **line}
+
+
+def measure_corrections(folder: Path, half: str, classifier: fslib.Classifier) -> Iterator[dict]:
+    """From names, what right labels gain for the whole folder, and for the photos that got none."""
+    names, files, classes = half_of(folder, half)
+    if all(re.fullmatch(r"c\d+", name) for name in names):
+        return
+    labeller = Labeller(classifier, files)
+    means = F.normalize(torch.stack([labeller.photos.vectors[own].mean(0) for own in classes]))
+    alike = max(map(list, combinations(range(len(classes)), 4)), key=lambda four: means[four].sum(0).norm().item())
+    for case, pool in {"uneven": range(len(classes)), "the 4 most alike classes": alike}.items():
+        for _, _, photos, truth, chosen in draws([classes[index] for index in pool], "uneven", 0):
+            true = [names[pool[index]] for index in chosen]
+            first = labeller.label([], [], photos, true)
+            among_classes = first["probability"] / (1 - first["outsider_probability"])
+            ways = {"suggest": labeller.suggest(photos, LABELS)}
+            ways["least certain"] = first["probability"].nsmallest(LABELS).index
+            ways["least certain among the classes"] = among_classes.nsmallest(LABELS).index
+            for way, picks in ways.items():
+                second = labeller.label(np.array(photos)[picks], truth[picks], photos, true)
+                gains = (second["label"] == truth).astype(int) - (first["label"] == truth)
+                line = {"before": percent(first["label"] == truth), "gain": percent(gains)}
+                yield {"set": folder.name, "case": case, "labelled": way, "others": percent(gains.drop(picks)), **line}
 
 
 def show(table: pd.DataFrame, keys: list[str]) -> None:
-    summary = table.drop(columns="set").groupby(keys, sort=False)
-    intervals = summary["gain"].agg(lambda gains: ci95(gains.to_numpy()))
-    print(summary.mean().assign(ci95=intervals).round(1).sort_index().to_string())
+    summary = table.groupby(keys)
+    intervals = {
+        f"{name} ±": summary[name].agg(lambda x: ci95(x.to_numpy())) for name in table.filter(["gain", "others"])
+    }
+    print(summary.mean(numeric_only=True).assign(**intervals).round(1).to_string(na_rep=""), flush=True)
 
 
 if __name__ == "__main__":
@@ -189,14 +231,18 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", "No known word|The examples do not bear out")
     classifiers = {name: fslib.Classifier(name) for name in arguments.model or ["siglip", "dinov2-small", "conv4"]}
-    sets = sorted(arguments.folder.iterdir())
+    sets, half, by_set = sorted(arguments.folder.iterdir()), arguments.half, "case in ('uneven', 'outsiders')"
     for name in [name for name, classifier in classifiers.items() if classifier._model.reads_names]:
-        del classifiers[name]
-        table = pd.DataFrame(line for folder in sets for line in measure_names(folder, arguments.half, name))
+        ours, nameless = classifiers.pop(name), fslib.Classifier(name)
+        nameless._model.reads_names = False
+        table = pd.DataFrame(line for folder in sets for line in measure_names(folder, half, ours, nameless))
         show(table, ["case", "shots"])
-        print(table.query("case == 'uneven'").groupby(["shots", "set"]).mean(numeric_only=True).round(1).to_string())
+        show(table.query(by_set), ["case", "shots", "set"])
+        table = pd.DataFrame(line for folder in sets for line in measure_corrections(folder, half, ours))
+        show(table, ["case", "labelled"])
+        show(table, ["case", "set", "labelled"])
     if classifiers:
         usual = HubModel("dinov2-small", torch.device("cpu"), two_views=False)  # the central 224 of 256 pixels
-        table = pd.DataFrame(line for folder in sets for line in measure(folder, arguments.half, classifiers, usual))
+        table = pd.DataFrame(line for folder in sets for line in measure(folder, half, classifiers, usual))
         show(table, ["model", "case", "shots"])
-        print(table.query("case == 'uneven'").pivot_table("right", "set", ["shots", "model"]).round(1).to_string())
+        show(table.query(by_set), ["model", "case", "shots", "set"])

@@ -56,7 +56,7 @@ def test_a_saved_model(tiny, tmp_path, photos):
 
 
 def test_a_saved_classifier_and_the_cache(tmp_path, photos, home):
-    classifier, path = Classifier().fit(photos[::6], ["fox", "owl"]), tmp_path / "kept" / "mine.fslib"
+    classifier, path = Classifier("conv4").fit(photos[::6], ["fox", "owl"]), tmp_path / "kept" / "mine.fslib"
     classifier.save(path)
     holds(path, lambda: Classifier.load(path).details(photos).to_dict("list"))
     holds(next(home.glob("photos/*/cache.db")), lambda: classifier.predict_proba(photos).round(3))

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from fslib.bench import store
 from fslib.bench.datasets import images
+from fslib.bench.datasets.files import checksum
 from fslib.bench.datasets.images import Picture
 from fslib.bench.progress import progress
 from fslib.errors import InputError, notice
@@ -31,12 +32,13 @@ class Encoded:
     vectors: Tensor
     pixels: np.ndarray  # digests, which are equal for copies
     paths: np.ndarray  # empty where a picture is no file
+    checksums: np.ndarray  # of those files
 
     def __len__(self) -> int:
         return len(self.pixels)
 
     def take(self, rows: np.ndarray) -> Self:
-        return type(self)(self.vectors[rows], self.pixels[rows], self.paths[rows])
+        return type(self)(self.vectors[rows], self.pixels[rows], self.paths[rows], self.checksums[rows])
 
 
 class _BytesOnly(diskcache.Disk):
@@ -60,9 +62,9 @@ class Cache:
         try:
             with diskcache.Cache(self.folder, **options) as cache, cache.transact():
                 for file, entry in new.items():
-                    cache[file] = _checksum(file, entry) + entry
+                    cache[file] = _crc(file, entry) + entry
                 found = {file: value for file in wanted if (value := cache.get(file)) is not None}
-            if any(value[:4] != _checksum(file, value[4:]) for file, value in found.items()):
+            if any(value[:4] != _crc(file, value[4:]) for file, value in found.items()):
                 raise ValueError("a checksum differs")
             return {file: value[4:] for file, value in found.items()}
         except (OSError, sqlite3.OperationalError, diskcache.Timeout) as error:
@@ -74,24 +76,14 @@ class Cache:
         return {}
 
 
-def _checksum(file: str, entry: bytes) -> bytes:
+def _crc(file: str, entry: bytes) -> bytes:
     return zlib.crc32(file.encode() + entry).to_bytes(4)
-
-
-def _file_digest(picture: Picture) -> str:
-    """Empty for a picture that is no file, or that can't be opened, which decoding it will report."""
-    if not isinstance(picture, str | Path):
-        return ""
-    try:
-        with Path(picture).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return ""
 
 
 def encode(model: PhotoModel, pictures: Sequence[Picture], skip_unreadable: bool = False) -> Encoded:
     """Only a few pictures are in memory at a time. Files that are skipped are named, and have no row."""
-    cache, files = Cache(model), [_file_digest(picture) for picture in progress(pictures, "reading")]
+    paths = [str(picture) if isinstance(picture, str | Path) else "" for picture in pictures]
+    cache, files = Cache(model), [path and checksum(path) for path in progress(paths, "reading")]
     stored = cache.exchange({}, set(files) - {""})  # an entry is the SHA-256 of the pixels, and then the vector
     found = {number: stored[file] for number, file in enumerate(files) if file in stored}
     # By digest, so that the order of the files can't change a batch and its rounding.
@@ -113,9 +105,5 @@ def encode(model: PhotoModel, pictures: Sequence[Picture], skip_unreadable: bool
         notice("\n  ".join([f"Left out {len(failures)} of the images, which can't be read:", *sorted(failures)]))
     kept = sorted(found)
     vectors = [np.frombuffer(found[number], np.float32, offset=32) for number in kept]
-    paths = [str(pictures[number]) if isinstance(pictures[number], str | Path) else "" for number in kept]
-    return Encoded(
-        torch.from_numpy(np.stack(vectors)) if kept else torch.empty(0),
-        np.array([found[number][:32].hex() for number in kept], object),
-        np.array(paths, object),
-    )
+    texts = np.array([(found[row][:32].hex(), paths[row], files[row]) for row in kept], object).reshape(-1, 3)
+    return Encoded(torch.from_numpy(np.stack(vectors)) if kept else torch.empty(0), *texts.T)

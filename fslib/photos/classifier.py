@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,13 +13,17 @@ import torch
 from torch import Tensor
 
 from fslib.bench import hardware
+from fslib.bench.datasets.classes import describe
 from fslib.bench.datasets.images import Picture, as_list
 from fslib.errors import InputError, listed
-from fslib.photos import cache, classifier_file, graph, models, naming
+from fslib.photos import cache, graph, models, naming
 from fslib.photos.cache import Encoded
-from fslib.photos.examples import MAX_EXAMPLES, Examples, check_count
+from fslib.photos.examples import MAX_EXAMPLES, Examples, Saved
 
 UNKNOWN = "unknown"
+FOR_EXAMPLES, FOR_NAMES = "dinov2-small", "siglip"  # the default models
+EXPECTED = 1.0  # added to the log-odds of an outsider by `unknown`, which says that some are expected
+OUTSIDERS_SAY = 0.3  # in the doubts that `suggest` goes by. Labels of outsiders teach little of the classes
 MOST_LEFT_OUT = 300  # examples that `leave_one_out` judges
 
 Images = Sequence[Picture] | np.ndarray | Tensor
@@ -28,21 +33,23 @@ Names = Mapping[Any, str] | None
 class Classifier:
     """A few-shot classifier. `fit` trains nothing: it remembers the examples and the names of the classes.
 
-    `model` is conv4, a hub id such as dinov2-small or siglip, or a model that fslib trained. A prediction depends on
-    the other images of the same call, unless `inductive` is set. It never depends on their order or their file names.
-    With `unknown`, an image that seems to be of no class gets that label.
+    `model` is a hub id, the offline conv4, or a model that fslib trained. By default it is dinov2-small, or siglip if
+    it starts by fitting `classes`. A prediction depends on the other images of the same call, unless `inductive` is
+    set, but never on their order or file names. With `unknown`, an image that seems to be of no class gets that label.
     """
 
     def __init__(
-        self, model: str | Path = "conv4", inductive: bool = False, device: str = "auto", *, unknown: bool = False
+        self, model: str | Path | None = None, inductive: bool = False, device: str = "auto", *, unknown: bool = False
     ) -> None:
-        self._start(models.load(model, hardware.choose(device)), inductive, unknown)
-
-    def _start(self, model: models.PhotoModel, inductive: bool, unknown: bool) -> Self:
-        self._model, self.inductive, self.unknown = model, inductive, unknown
+        self._device, self.inductive, self.unknown = hardware.choose(device), inductive, unknown
         self._examples = Examples()
         self.classes_: list[Any] = []
-        return self
+        if model:
+            self._model = models.load(model, self._device)
+
+    @cached_property
+    def _model(self) -> models.PhotoModel:
+        return models.load(FOR_EXAMPLES, self._device)
 
     @property
     def description(self) -> str:
@@ -82,7 +89,10 @@ class Classifier:
         pictures, labels = as_list(images, may_be_grey=True), _as_labels(given)
         if len(pictures) != len(labels):
             raise InputError(f"There are {len(pictures)} images but {len(labels)} labels.")
-        check_count(len(earlier.labels) + len(labels))
+        if (count := len(earlier.labels) + len(labels)) > MAX_EXAMPLES:
+            raise InputError(f"There are {count} examples, and the limit is {MAX_EXAMPLES}. Use fewer a class.")
+        if told.stated and "_model" not in vars(self):
+            self._model = models.load(FOR_NAMES, self._device)
         encoded = cache.encode(self._model, pictures)
         titles = [path or f"example {number}" for number, path in enumerate(encoded.paths, len(earlier.labels))]
         is_grey = any(getattr(picture, "ndim", 0) == 2 for picture in pictures)
@@ -98,9 +108,13 @@ class Classifier:
                 "The model siglip can go by names alone."
             )
         examples = examples.in_order()
-        self._names = self._model.name_vectors(examples.described())
-        if self._model.reads_names:
-            _warn_of_names(examples, self._names)
+        described = describe([str(label) for label in examples.classes], examples.names, examples.descriptions)
+        self._names = self._model.name_vectors(described)
+        inputs = examples.pictures.vectors, examples.numbers, self._names
+        if self._model.reads_names and naming.trust(*inputs) < 0.5:
+            doubted = listed(pd.Series(examples.classes)[naming.evidence(*inputs).numpy() < 0])
+            advice = "names.csv can give a class a plainer name or a description."
+            warnings.warn(f"The examples do not bear out the names of {doubted}. {advice}", stacklevel=4)
         self._examples, self.classes_ = examples, examples.classes
         return self
 
@@ -111,27 +125,28 @@ class Classifier:
     def _encode(self, images: Images, skip_unreadable: bool = False) -> Encoded:
         return cache.encode(self._model, as_list(images, self._examples.has_grey_arrays), skip_unreadable)
 
-    def _judge(self, photos: Encoded, with_outsiders: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _judge(self, photos: Encoded) -> tuple[np.ndarray, np.ndarray]:
         """Each photo's probabilities of the classes, and that of being of none. An example keeps its label."""
+        self._check_fitted()
         examples, model = self._examples, self._model
         if not len(photos):
             return np.zeros((0, len(self.classes_)), np.float32), np.zeros(0, np.float32)
         pixels, distinct, rows = np.unique(photos.pixels, return_index=True, return_inverse=True)  # one vote a picture
         inputs = examples.pictures.vectors, examples.numbers, self._names, photos.vectors[distinct], not self.inductive
         probabilities = model.logits(*inputs).softmax(1)
-        outsider = model.outlier_score(*inputs).sigmoid() if with_outsiders else torch.zeros(len(pixels))
+        outsider = (model.outlier_score(*inputs) + EXPECTED * self.unknown).sigmoid()
         given = torch.tensor([examples.number_by_pixels.get(each, -1) for each in pixels])
         is_example = given >= 0
         probabilities[is_example], outsider[is_example] = torch.eye(len(self.classes_))[given[is_example]], 0
         return probabilities.numpy()[rows], outsider.numpy()[rows]
 
     def _table(self, photos: Encoded, details: bool) -> pd.DataFrame:
-        """The likeliest three labels, and with `details` the costlier columns."""
-        probabilities, outsider = self._judge(photos, details or self.unknown)
+        """The likeliest three labels, and with `details` the nearest example."""
+        probabilities, outsider = self._judge(photos)
         labels = pd.Series([*self.classes_, UNKNOWN], dtype=object).to_numpy()
         ranks = np.argsort(-probabilities, 1, kind="stable")
+        probabilities = np.column_stack([probabilities * (1 - outsider[:, None]), outsider])
         if self.unknown:  # it comes first where it is likelier than all the classes together
-            probabilities = np.column_stack([probabilities * (1 - outsider[:, None]), outsider])
             first = np.column_stack([np.full(len(ranks), len(self.classes_)), ranks[:, :-1]])
             ranks = np.where(outsider[:, None] > 0.5, first, ranks)
 
@@ -139,21 +154,17 @@ class Classifier:
         for prefix, chosen in zip(("", "second_", "third_"), ranks.T, strict=False):
             table[f"{prefix}label"] = labels[chosen]
             table[f"{prefix}probability"] = probabilities[np.arange(len(chosen)), chosen]
-        if details:
-            table |= self._nearest_examples(photos) | {"outsider_probability": outsider}
-        return pd.DataFrame(table)
-
-    def _nearest_examples(self, photos: Encoded) -> dict[str, np.ndarray]:
-        examples = self._examples.pictures
-        if not len(examples) or not len(photos):
-            return {"nearest_example": np.full(len(photos), ""), "similarity": np.full(len(photos), np.nan)}
-        cosines, nearest = graph.nearest(self._model.vectors(photos.vectors), self._model.vectors(examples.vectors), 1)
-        return {"nearest_example": examples.paths[nearest[:, 0].numpy()], "similarity": cosines[:, 0].numpy()}
+        examples, vectors = self._examples.pictures, self._model.vectors
+        if details and len(examples) and len(photos):
+            cosines, nearest = graph.nearest(vectors(photos.vectors), vectors(examples.vectors), 1)
+            table |= {"nearest_example": examples.paths[nearest[:, 0].numpy()], "similarity": cosines[:, 0].numpy()}
+        elif details:
+            table |= {"nearest_example": "", "similarity": np.nan}
+        return pd.DataFrame(table | {"outsider_probability": outsider})
 
     def predict_proba(self, images: Images) -> np.ndarray:
         """(images, classes) probabilities, in the order of `classes_`, given that each image is of one of them."""
-        self._check_fitted()
-        return self._judge(self._encode(images), with_outsiders=False)[0]
+        return self._judge(self._encode(images))[0]
 
     def predict(self, images: Images) -> list[Any]:
         """A label for each image."""
@@ -161,8 +172,10 @@ class Classifier:
         return list(self._table(self._encode(images), details=False)["label"])
 
     def details(self, images: Images) -> pd.DataFrame:
-        """Each image's label with its probability, the runners-up, the nearest example, and its odds as an outsider."""
-        self._check_fitted()
+        """Each image's label, the runners-up and the nearest example, and the chance that it is of no class.
+
+        A `probability` is the chance that its label is right, so it is low for an image of none of the classes.
+        """
         return self._table(self._encode(images), details=True)
 
     def embed(self, images: Images) -> np.ndarray:
@@ -185,25 +198,31 @@ class Classifier:
     def leave_one_out(self) -> pd.DataFrame:
         """Each `example` with its `label`, and what is `predicted` for it from the others.
 
-        A class's only example is not judged. Past 100 examples, up to 300 are judged, several at a time.
+        Its near copies are left out with it, unless its class has nothing else. A class's only example is not judged.
+        Past 100 examples, up to 300 are judged, several at a time.
         """
         self._check_fitted()
         examples, vectors, pixels = self._examples, self._examples.pictures.vectors, self._examples.pictures.pixels
         table = pd.DataFrame({"example": examples.pictures.paths, "label": pd.Series(examples.labels, dtype=object)})
+        scenes = pd.Series(graph.scenes(self._model.vectors(vectors), examples.numbers), dtype=object)
+        scenes = scenes.where(scenes.groupby(examples.numbers.numpy()).transform("nunique") > 1, pixels)
         table = table[~pd.Index(pixels).duplicated() & pd.Index(pixels).isin(examples.number_by_pixels)]
         table = table[table["label"].duplicated(keep=False)]
         table = table.iloc[:: len(table) // MOST_LEFT_OUT + 1]
         folds, predicted = max(10, 10_000 // max(len(pixels), 1)), np.zeros(len(pixels), int)
-        for fold in range(min(folds, len(table))):
-            rows = table.index[fold::folds].tolist()
-            others = torch.from_numpy(~pd.Index(pixels).isin(pixels[rows]))
+        for _, fold in table.groupby(pd.factorize(scenes[table.index])[0] % folds):
+            rows = fold.index.tolist()
+            others = torch.tensor(~scenes.isin(scenes[rows]).to_numpy())
             inputs = vectors[others], examples.numbers[others], self._names, vectors[rows], not self.inductive
             predicted[rows] = self._model.logits(*inputs).argmax(1).numpy()
         found = pd.Series([self.classes_[number] for number in predicted[table.index]], table.index, object)
         return table.assign(predicted=found).reset_index(drop=True)
 
     def suggest(self, images: Images, count: int) -> list[int]:
-        """The positions in `images` of the `count` to label first. They cover what the examples so far do not."""
+        """The positions in `images` of the `count` to label first. They differ from each other and the examples.
+
+        After `fit`, they are those whose labels it doubts.
+        """
         return self._suggest(self._encode(images), count)
 
     def _suggest(self, photos: Encoded, count: int) -> list[int]:
@@ -214,34 +233,27 @@ class Classifier:
         if not len(rows):
             return []
         vectors = self._model.vectors(torch.cat([self._examples.pictures.vectors, photos.vectors[rows]]))
-        return rows[graph.cover(vectors, len(self._examples.labels), count)].tolist()
+        doubts = torch.ones(len(rows))
+        if self.classes_:
+            probabilities, outsider = self._judge(photos)
+            doubts = torch.from_numpy(1 - probabilities.max(1) * (1 - OUTSIDERS_SAY * outsider))[rows]
+        return rows[graph.cover(vectors, len(self._examples.labels), count, doubts)].tolist()
 
     def save(self, path: str | Path) -> None:
         """Write the examples' vectors and labels to one safetensors file. It holds no picture and no pickle."""
         self._check_fitted()
         options = {"inductive": self.inductive, "unknown": self.unknown}
-        classifier_file.write(Path(path).expanduser(), self._examples, self._model, options)
+        self._examples.save(Path(path).expanduser(), self._model, options)
 
     @classmethod
     def load(cls, path: str | Path, device: str = "auto", model: str | Path | None = None) -> Self:
         """Open what `save` wrote. `model` says where its model is now, if that has moved."""
-        saved = classifier_file.read(Path(path).expanduser())
+        saved = Saved.read(Path(path).expanduser())
         record = saved.record
-        network = models.load(model or record["model"], hardware.choose(device), record["two_views"], record["fit"])
-        saved.check(network)
-        return cls.__new__(cls)._start(network, record["inductive"], record["unknown"])._set(saved.examples)
-
-
-def _warn_of_names(examples: Examples, names: Tensor) -> None:
-    trust = naming.trust(examples.pictures.vectors, examples.numbers, names)
-    labelled = set(examples.labels)
-    doubted = [label for label, share in zip(examples.classes, trust, strict=True) if share < 0.5 and label in labelled]
-    if doubted:
-        warnings.warn(
-            f"The examples do not bear out the names of {listed(doubted)}, so those names count for little. "
-            "names.csv can give a class a plainer name or a description.",
-            stacklevel=5,
-        )
+        self = cls(None, record["inductive"], device, unknown=record["unknown"])
+        self._model = models.load(model or record["model"], self._device, record["two_views"], record["fit"])
+        saved.check(self._model)
+        return self._set(saved.examples)
 
 
 def _told(classes: Sequence[Hashable], names: Names, descriptions: Names) -> Examples:

@@ -1,7 +1,8 @@
-"""What a classifier has been told: labelled pictures, and classes with their names."""
+"""What a classifier has been told: labelled pictures, and classes with their names. And the same as a file."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -9,23 +10,21 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from fslib.bench.datasets import classes
+from fslib.bench import migrate, weights
+from fslib.bench.pretrained import is_same
 from fslib.errors import InputError, listed
-from fslib.photos.cache import Encoded
+from fslib.photos.cache import Encoded, encode
+from fslib.photos.models import CLASSIFIER, HubModel, PhotoModel
 
 MAX_EXAMPLES = 3000
-
-
-def check_count(count: int) -> None:
-    if count > MAX_EXAMPLES:
-        raise InputError(f"There are {count} examples, and the limit is {MAX_EXAMPLES}. Use fewer a class.")
+FORMAT = 2
 
 
 @dataclass(frozen=True)
 class Examples:
     """`stated` are classes that count even without an example. Names and descriptions go by a label's text."""
 
-    pictures: Encoded = field(default_factory=lambda: Encoded(torch.empty(0), np.empty(0, object), np.empty(0, object)))
+    pictures: Encoded = field(default_factory=lambda: Encoded(torch.empty(0), *np.empty((3, 0), object)))
     labels: list[Any] = field(default_factory=list)
     stated: list[Any] = field(default_factory=list)
     names: dict[str, str] = field(default_factory=dict)
@@ -51,9 +50,6 @@ class Examples:
         pairs = pd.DataFrame({"pixels": self.pictures.pixels, "number": self.numbers.numpy()}).drop_duplicates()
         return dict(pairs.drop_duplicates("pixels", keep=False).to_numpy().tolist())
 
-    def described(self) -> pd.DataFrame:
-        return classes.describe([str(label) for label in self.classes], self.names, self.descriptions)
-
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, pictures=self.pictures.take(rows), labels=[self.labels[row] for row in rows])
 
@@ -65,17 +61,62 @@ class Examples:
         """Both together. Where both have a picture, the later label is a correction."""
         again = set(later.pictures.pixels)
         kept = self.take(np.flatnonzero([pixels not in again for pixels in self.pictures.pixels]))
-        parts = kept.pictures, later.pictures
-        pictures = Encoded(
-            torch.cat([part.vectors for part in parts]),
-            np.concatenate([part.pixels for part in parts]),
-            np.concatenate([part.paths for part in parts]),
-        )
+        vectors, *texts = zip(vars(kept.pictures).values(), vars(later.pictures).values(), strict=True)
         return type(self)(
-            pictures,
+            Encoded(torch.cat(vectors), *map(np.concatenate, texts)),
             kept.labels + later.labels,
             self.stated + later.stated,
             self.names | later.names,
             self.descriptions | later.descriptions,
             self.has_grey_arrays or later.has_grey_arrays,
         )
+
+    def save(self, path: Path, model: PhotoModel, options: dict[str, bool]) -> None:
+        if others := [label for label in self.classes if not isinstance(label, str | int | float)]:
+            raise InputError(f"Only labels that are text or numbers can be saved, and {others[0]!r} is neither.")
+        pictures = self.pictures
+        table = {"label": self.labels, "name": list(pictures.paths), "pixels": list(pictures.pixels)}
+        record = {
+            **{"format": FORMAT, "model": model.source, "digest": model.digest, "probe": model.probe},
+            **{"classes": self.stated, "names": self.names, "descriptions": self.descriptions},
+            "examples": table | {"is_grey": [self.has_grey_arrays]},
+            "two_views": model.two_views,
+            "fit": model.fit,
+        }
+        weights.write_with_record({"vectors": pictures.vectors}, path, CLASSIFIER, record | options)
+
+
+@dataclass(frozen=True)
+class Saved:
+    """`record` has the classifier's `model`, `two_views`, `fit`, `inductive` and `unknown`."""
+
+    path: Path
+    examples: Examples
+    record: dict[str, Any]
+
+    def check(self, model: PhotoModel) -> None:
+        """Refuse a model that would give other vectors than the saved ones."""
+        if model.digest != self.record["digest"] and not self._computes_alike(model):
+            raise InputError(f"{model.source} is not the model that {self.path} was saved with. Fit it again.")
+
+    def _computes_alike(self, model: PhotoModel) -> bool:
+        """The names of a hub model's weights, which its digest includes, change between versions of transformers."""
+        if self.record["probe"]:
+            return model.two_views == self.record["two_views"] and is_same(model.probe, self.record["probe"])
+        if isinstance(model, HubModel) and migrate.hub_digest_of_format_1(model.network) == self.record["digest"]:
+            return True
+        saved = self.examples.pictures
+        saved = saved.take(np.flatnonzero([Path(path).is_file() for path in saved.paths])[:3])
+        now = encode(model, list(saved.paths)).vectors
+        return len(saved) > 0 and now.shape == saved.vectors.shape and (now - saved.vectors).norm(dim=1).max() < 1e-2
+
+    @classmethod
+    def read(cls, path: Path, advice: str = "") -> Self:
+        if not (content := weights.read_with_record(path, CLASSIFIER, FORMAT)):
+            raise InputError(f"{path} is missing or damaged, or was not written by Classifier.save.{advice}")
+        record = migrate.upgraded_classifier(content[1])
+        table = record["examples"]
+        texts = np.array([table["pixels"], table["name"], [""] * len(table["name"])], object)
+        pictures = Encoded(content[0]["vectors"], *texts)
+        told = table["label"], record["classes"], record["names"], record["descriptions"], any(table["is_grey"])
+        return cls(path, Examples(pictures, *told), record)

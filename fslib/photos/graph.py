@@ -6,6 +6,7 @@ five photo sets, and benchmarks/predict.py measures the other half.
 
 import torch
 import torch.nn.functional as F
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from fslib.models.layers import unit
@@ -17,6 +18,7 @@ PRIOR = 0.6  # the lead of a class that draws more of the other photos
 RIDGE, RIDGE_SHARE = 0.5, 0.8
 SLOPE = 8  # of the log-odds of an outsider
 REACH, MOST_CANDIDATES = 2.0, 5000  # of the choice of photos to label
+NEAR_COPY = 0.1  # of the usual distance between examples of two classes
 CHUNK = 1024  # rows of a similarity matrix at a time, which bounds the memory
 
 
@@ -78,44 +80,60 @@ def logits(examples: Tensor, labels: Tensor, photos: Tensor, transductive: bool 
     penalty = RIDGE * torch.diag(onehot @ counts / counts.mean())  # each class weighs the same
     weights = examples.T @ torch.linalg.solve(examples @ examples.T + penalty, onehot)
     scores = scores.lerp(photos @ weights, RIDGE_SHARE * (1 - 1 / counts.mean()))
-    return scores * (8.75 - 4 / counts.mean() if transductive else 12.5 - 2.5 / counts.mean())
+    return scores * (12 - 6.4 / counts.mean() if transductive else 12.5 - 2.5 / counts.mean())
 
 
-def outlier_score(examples: Tensor, labels: Tensor, photos: Tensor, transductive: bool = True) -> Tensor:
-    """(Q,) the log-odds that a photo is of none of the classes."""
-    onehot = F.one_hot(labels).float()
-    averaging, sizes = (onehot / onehot.sum(0)).T, [len(examples), len(photos)]
-    classes, shots = len(averaging), len(examples) / len(averaging)
-    transductive = transductive and len(photos) > 1
-    nodes = torch.cat([examples, photos])
-    count = min(NEIGHBOURS, len(nodes) // classes)
+def likeness(examples: Tensor, labels: Tensor, photos: Tensor, transductive: bool) -> tuple[Tensor, ...]:
+    """Each photo's cosine to its nearest class, the mean cosine between two classes, a familiarity, and a lead.
+
+    Familiarity is 0 as near as another class and 1 for the same picture, and if `transductive` the folder's mean. A
+    photo's lead over the others is in cosines centred on the folder, which rank the photos better.
+    """
+    onehot, nodes = F.one_hot(labels).float(), torch.cat([examples, photos])
+    averaging, classes = (onehot / onehot.sum(0)).T, onehot.shape[1]
 
     def class_cosines(nodes: Tensor) -> tuple[Tensor, Tensor]:
-        """Each photo's cosine to its nearest class, and the mean cosine between two classes."""
-        known, others = (smoothed(nodes, count) if transductive else nodes).split(sizes)
-        means = unit(averaging @ known)
-        return (others @ means.T).amax(1), ((means @ means.T).sum() - classes) / (classes * (classes - 1))
+        nodes = smoothed(nodes, min(NEIGHBOURS, len(nodes) // classes)) if transductive else nodes
+        means = unit(averaging @ nodes[: len(labels)])
+        return (nodes[len(labels) :] @ means.T).amax(1), ((means @ means.T).sum() - classes) / (classes * (classes - 1))
 
-    # 0 is as near as another class, and 1 the same picture.
-    cosines, between = class_cosines(nodes)
-    familiarity = (cosines - between) / (1 - between).clamp(min=1e-3)
-    if not transductive:
-        return SLOPE * (0.16 - 0.06 / shots - familiarity)
-    # Centred on the folder, cosines rank the photos better, but no longer say how familiar they all are.
-    centred, _ = class_cosines(unit(nodes - nodes.mean(0)))
-    return SLOPE * (0.28 - 0.11 / shots - (centred - centred.mean() + familiarity.mean()))
+    (cosines, between), (centred, _) = class_cosines(nodes), class_cosines(unit(nodes - nodes.mean(0)))
+    familiarity = ((cosines.mean() if transductive else cosines) - between) / (1 - between).clamp(min=1e-3)
+    return cosines, between, familiarity, (centred - centred.mean()) * transductive
 
 
-def cover(nodes: Tensor, labelled: int, count: int) -> list[int]:
+def outlier_score(
+    examples: Tensor, labels: Tensor, photos: Tensor, transductive: bool = True, is_dinov2: bool = False
+) -> Tensor:
+    """(Q,) the log-odds that a photo is of none of the classes. Only of DINOv2 do we know what a cosine means."""
+    transductive, shots = transductive and len(photos) > 1, len(labels) / len(labels.unique())
+    cosines, between, familiarity, lead = likeness(examples, labels, photos, transductive)
+    if is_dinov2 and transductive:
+        return 1 - 3.5 * cosines - 4.5 * cosines.mean() + 4.1 * between - 4.75 * lead
+    usual = 0.155 - 0.11 / shots if transductive else 0.035 - 0.06 / shots
+    return SLOPE * (usual - lead - familiarity)
+
+
+def scenes(examples: Tensor, labels: Tensor) -> list[int]:
+    """A number for each example, which its near copies in its class share, such as the frames of a burst."""
+    if not len(labels):
+        return []
+    distances, is_same = 1 - examples @ examples.T, labels[:, None] == labels
+    is_near = is_same & (distances <= NEAR_COPY * distances[~is_same].nanmedian())
+    return connected_components(is_near.numpy())[1].tolist()
+
+
+def cover(nodes: Tensor, labelled: int, count: int, doubts: Tensor) -> list[int]:
     """The places of `count` photos that best cover the others, each in turn. The first `labelled` nodes are examples.
 
-    It is the greedy cover of MaxHerding (Bae et al., 2024), with a Gaussian kernel on the smoothed vectors.
+    It is the greedy cover of MaxHerding (Bae et al., 2024), with a Gaussian kernel on the smoothed vectors. Each
+    photo counts as much as its `doubts`.
     """
-    nodes = nodes[: labelled + MOST_CANDIDATES]  # photos come in the order of their digests, so this is a sample
+    places = doubts.argsort(descending=True, stable=True)[:MOST_CANDIDATES]  # ties go by digest, which is a sample
+    nodes, weights = torch.cat([nodes[:labelled], nodes[labelled + places]]), doubts[places, None]
     nodes = unit(nodes - nodes.mean(0))
-    if len(nodes) > 1:
-        nodes = smoothed(nodes, min(NEIGHBOURS, len(nodes) - 1))
-    kernel = (REACH * (nodes[labelled:] @ nodes.T - 1)).exp()
+    nodes = smoothed(nodes, min(NEIGHBOURS, len(nodes) - 1)) if len(nodes) > 1 else nodes
+    kernel = (REACH * (nodes[labelled:] @ nodes.T - 1)).exp_().mul_(weights)
     covered = F.pad(kernel[:, :labelled], (1, 0)).amax(1)
     kernel, chosen = kernel[:, labelled:], list[int]()
     gains = (kernel - covered[:, None]).clamp(min=0).sum(0)
@@ -125,4 +143,4 @@ def cover(nodes: Tensor, labelled: int, count: int) -> list[int]:
         before, covered = covered[nearer, None], covered.maximum(kernel[:, best])
         gains -= kernel[nearer].clamp(before, covered[nearer, None]).sum(0) - before.sum()
         gains[best] = -torch.inf
-    return chosen
+    return places[chosen].tolist()

@@ -4,18 +4,22 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 from pathlib import Path
+from typing import Self
+
+import pandas as pd
 
 from fslib.bench.datasets import readers, validation
 from fslib.bench.datasets.classes import add_names, read_names
-from fslib.bench.datasets.files import tidy
+from fslib.bench.datasets.files import checksum, read_rows, tidy
 from fslib.bench.datasets.folders import Place
 from fslib.bench.datasets.source import NO_HINTS, TABLE, Hints, Source, account_of, table_of
-from fslib.bench.datasets.tables import LabelTables, Lookup
-from fslib.bench.datasets.tree import TABLES, scan
-from fslib.errors import InputError, notice
-from fslib.photos import classifier_file
-from fslib.photos.classifier_file import Saved
+from fslib.bench.datasets.tables import LabelTables, Lookup, _steps, checksum_in
+from fslib.bench.datasets.tree import TABLES, Folder, scan
+from fslib.bench.progress import progress
+from fslib.errors import InputError, listed, notice
+from fslib.photos.examples import Saved
 
 
 @dataclass
@@ -25,27 +29,54 @@ class Inputs:
     query: Path
     photos: list[str]
     stated: Source
-    support_paths: list[Path]
     supports: list[Source | Saved] = field(default_factory=list)
 
     @property
     def saved(self) -> list[Saved]:
         return [support for support in self.supports if isinstance(support, Saved)]
 
+    @property
+    def classes(self) -> list[str]:
+        """All that are named or have an example, which may be fewer than 2."""
+        sources = [self.stated, *(support for support in self.supports if isinstance(support, Source))]
+        labels = [label for source in sources for label in (*source.ids, *(folder.name for folder in source.empty))]
+        labels += [label for saved in self.saved for label in saved.examples.classes]
+        return sorted({tidy(str(label)) for label in labels})
+
+    def with_support(self, path: Path, hints: Hints = NO_HINTS) -> Self:
+        return replace(self, supports=[*self.supports, _read(path, self, replace(hints, classes=tuple(self.classes)))])
+
 
 class LookupByPath(Lookup):
-    """For a table on its own. A cell is a path from the table or from here, or else it means a photo under `root`."""
+    """For a table on its own. A cell is a path from the table or from here, or else the ending of a photo's path.
+
+    A row with a checksum means the photo of that content, wherever it is now, and no other.
+    """
+
+    MISSING = "\0"  # starts what stands in for a photo that is not here, so that the other rows are still read
 
     def __init__(self, root: Path, photos: Sequence[str]) -> None:
-        super().__init__(Path(os.sep), dict.fromkeys(map(os.path.abspath, photos), Place()))
+        self.photos = list(map(os.path.abspath, photos))
+        super().__init__(Path(os.sep), dict.fromkeys(self.photos, Place()))
         self.root = root
 
+    @cached_property
+    def _by_checksum(self) -> dict[str, list[str]]:
+        checksums = [checksum(photo) for photo in progress(self.photos, "looking for moved photos")]
+        return pd.Series(self.photos).groupby(checksums).agg(list).to_dict()
+
     def find(self, cell: str, others: Sequence[str], split: str, table: Path) -> str | None:
-        for base in (table.parent, Path(), table.parent / "images"):
-            if os.path.isfile(file := os.path.abspath(base / cell)):
-                self.places.setdefault(file, Place())
-                return file
-        return super().find(cell, others, split, table)
+        stated, bases = checksum_in(others), (table.parent, Path(), table.parent / "images")
+        files = [os.path.abspath(base / cell) for base in (*bases, *[self.root.absolute().parent] * bool(stated))]
+        files = [file for file in files if os.path.isfile(file) and (not stated or checksum(file) == stated)]
+        if stated and not files:  # of several copies, the one whose path ends most alike
+            copies = self._by_checksum.get(stated, [])
+            files = sorted(copies, key=lambda file: -len(os.path.commonprefix([file[::-1], cell[::-1]])))
+        elif not files and _steps(cell) in self.files:
+            files = list(filter(None, [super().find(cell, others, split, table)]))
+        file = files[0] if files else f"{self.MISSING}{cell} {stated}"
+        self.places.setdefault(file, Place())
+        return file
 
 
 def find_photos(
@@ -53,7 +84,7 @@ def find_photos(
 ) -> Inputs:
     """Read the inputs, and give an account of them. `classes` is a list, names between commas, or a file."""
     paths, query = [Path(path).expanduser() for path in supports], Path(query).expanduser()
-    root, stated = scan(query), _stated_classes(classes)
+    root, stated = Folder(query, [str(query)]) if query.is_file() else scan(query), _stated_classes(classes)
     photos, left_out = root.all_images(), root.unusable()
     for folder in (path for path in paths if path.is_dir() and query.resolve() in path.resolve().parents):
         inside = query / folder.resolve().relative_to(query.resolve())
@@ -65,27 +96,14 @@ def find_photos(
         notice(f"{query}: {line}")
     if not photos:
         raise InputError(f"{query} holds no images. At least 1 is needed.")
-
-    inputs, known = Inputs(query, photos, stated, paths), list(stated.ids)
-    for path in paths:
-        if path.is_file() and path.suffix.lower() not in TABLES:
-            inputs.supports.append(_saved(path))
-            continue
-        inputs.supports.append(source := _read(path, inputs, replace(hints, classes=tuple(known))))
-        known += source.ids
-    return inputs
+    return reduce(lambda inputs, path: inputs.with_support(path, hints), paths, Inputs(query, photos, stated))
 
 
-def _saved(path: Path) -> Saved:
-    try:
-        return classifier_file.read(path)
-    except InputError as error:
-        raise InputError(f"{error} A support is a folder, a saved classifier, or {TABLE}.") from error
-
-
-def _read(path: Path, inputs: Inputs, hints: Hints) -> Source:
+def _read(path: Path, inputs: Inputs, hints: Hints) -> Source | Saved:
     if not path.exists():
         raise InputError(f"There is no folder or file {path}.")
+    if path.is_file() and path.suffix.lower() not in TABLES:
+        return Saved.read(path, f" A support is a folder, a saved classifier, or {TABLE}.")
     if path.is_file():
         source = _read_table(path, LookupByPath(inputs.query, inputs.photos), hints)
     elif (root := scan(path)).all_images():
@@ -94,6 +112,8 @@ def _read(path: Path, inputs: Inputs, hints: Hints) -> Source:
         source = Source("class folders", empty=[folder.path for folder in root.folders])
         add_names(source, root.others, hints.classes)
 
+    source.table["label"] = source.table["label"].map(tidy)  # as a table spells them
+    source.names, source.descriptions = ({tidy(id_): x[id_] for id_ in x} for x in (source.names, source.descriptions))
     labels, is_held_out = source.table["label"], source.table["split"].isin(["val", "test"])
     source.leave_out(is_held_out & labels.isin(set(labels[~is_held_out])), "held out for val or test")
     notice(f"{path}: {len(source.ids)} examples of {len(set(source.ids))} classes, from {source.layout}.")
@@ -104,12 +124,19 @@ def _read(path: Path, inputs: Inputs, hints: Hints) -> Source:
     return source
 
 
-def _read_table(path: Path, lookup: Lookup, hints: Hints) -> Source:
+def _read_table(path: Path, lookup: LookupByPath, hints: Hints) -> Source:
     tables = LabelTables([path], lookup, replace(hints, labels=str(path)))
-    rows = [(file, label, tables.splits[file]) for file, label in tables.labels.items()]
+    rows = [(file, label, tables.splits[file]) for file, label in tables.labels.items() if label]
     source = Source(f"the table {path.name}", table_of(rows), warnings=tables.warnings)
-    if not any(source.ids):
-        raise InputError(f"No image has a label in {path}. Fill in its column label, or give --label-column.")
+    if not rows:
+        advice = "Fill in its column label, or give --label-column. A guess counts once it is changed or confirmed."
+        if not any("guess" in map(str.lower, row) for row in read_rows(path).values()):
+            raise InputError(" ".join([f"No image has a label in {path}.", advice, *tables.warnings]))
+        source.notes.append(advice)
+    if missing := [file for file in source.files if file.startswith(lookup.MISSING)]:
+        cells = listed((file[1:].rpartition(" ")[0] for file in missing), 3)
+        source.notes.append(f"Left out {len(missing)} rows, whose photos are missing or have changed: {cells}.")
+    source.table = source.table[~source.table["image"].isin(missing)]
     add_names(source, [str(file) for file in path.parent.glob("names.csv")], hints.classes)
     return validation.check(source)
 

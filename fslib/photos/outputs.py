@@ -8,20 +8,31 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import count
 from pathlib import Path
 
 import pandas as pd
 
 from fslib.bench import store
-from fslib.bench.datasets.files import as_cell
-from fslib.bench.datasets.tree import FOREIGN, IMAGES
+from fslib.bench.datasets.files import as_cell, checksum
+from fslib.bench.datasets.tree import IMAGES
 from fslib.bench.progress import progress
 from fslib.errors import InputError, notice
 
-OUR_OPENING = re.compile(rb"\W*path\W+label\W+probability|<!doctype html>")  # also as a spreadsheet saves it
+OUR_TABLE = re.compile(rb"\W*path\W+label\b(\W+probability)?")  # also as a spreadsheet saves it
+OUR_PAGE = re.compile(rb"<!doctype html>.{,60}(<title>fslib review</title>)", re.DOTALL)
 LONGEST_NAME = 255  # bytes
+UNSAFE = r'[<>:"/\\|?*\0-\x1f]|[. ]+$|^\.'  # in a folder's name, on some system
+DEVICE = r"(?i)^(con|prn|aux|nul|com\d|lpt\d)(?= *(\.|$))"  # names that Windows reserves
+
+
+def relative(path: str | Path, folder: str | Path = ".") -> str:
+    """A path as seen from a folder, with the slashes that every system reads."""
+    try:
+        return Path(os.path.relpath(path, folder)).as_posix()
+    except ValueError:  # on another drive
+        return Path(path).absolute().as_posix()
 
 
 def _check_writable(path: Path, flag: str) -> None:
@@ -30,19 +41,18 @@ def _check_writable(path: Path, flag: str) -> None:
         raise InputError(f"{flag} names {path}, but {nearest} can't be written to.")
 
 
-def check_file(path: Path, flag: str, supports: Iterable[Path]) -> None:
-    """Refuse, before any work, a file that can't be written or that is an input."""
+def check_file(path: Path, flag: str, supports: Iterable[Path] = ()) -> None:
+    """Refuse, before any work, a file that can't be written, or whose place fslib may not take."""
     if path.is_dir():
         raise InputError(f"{flag} names a file, but {path} is a folder.")
     _check_writable(path, flag)
-    if not path.is_file():
+    if not path.is_file() or not path.stat().st_size:
         return
     _check_writable(path.resolve().parent, flag)
     with path.open("rb") as file:
-        is_ours = OUR_OPENING.match(file.read(64))
-    is_input = path.resolve().name.lower().endswith((*IMAGES, *FOREIGN, ".safetensors"))
-    if not is_ours and (is_input or any(path.resolve().is_relative_to(each.resolve()) for each in supports)):
-        raise InputError(f"{flag} would overwrite {path}, which is an input. Name another file.")
+        ours = (OUR_PAGE if flag == "--review" else OUR_TABLE).match(file.read(200))
+    if not ours or (not ours[1] and any(path.resolve().is_relative_to(each.resolve()) for each in supports)):
+        raise InputError(f"{flag} would overwrite {path}, which is an input or a file of your own. Name another.")
 
 
 def check_folder(folder: Path, inputs: Iterable[Path]) -> None:
@@ -50,58 +60,58 @@ def check_folder(folder: Path, inputs: Iterable[Path]) -> None:
         raise InputError(f"--copy-to names a folder, but {folder} is a file.")
     for given in inputs:
         if folder.resolve().is_relative_to(given.resolve()):
-            raise InputError(
-                f"--copy-to {folder} lies in {given}, so the next run would read the copies. Name another."
-            )
+            raise InputError(f"--copy-to {folder} lies in {given}, so a run would read the copies. Name another.")
     _check_writable(folder, "--copy-to")
 
 
-def write_text(text: str, path: Path | None) -> None:
-    """To standard output, through a link or a pipe, or in place of a file once the text is whole."""
-    if path is None:
-        sys.stdout.write(text)
-        return
-    content = text.encode(errors="surrogateescape")
-    if path.exists() and not path.is_file():
-        path.write_bytes(content)
-        return
-    with store.atomic(path.resolve()) as temporary:
-        temporary.write_bytes(content)
+def write_text(text: str, path: Path) -> None:
+    """Through a link or a pipe, or in place of a file once the text is whole."""
+    with nullcontext(path) if path.exists() and not path.is_file() else store.atomic(path.resolve()) as target:
+        target.write_bytes(text.encode(errors="surrogateescape"))
 
 
-def write_predictions(table: pd.DataFrame, path: Path | None) -> None:
-    """Write a table of predictions as CSV, to a file or else to standard output.
-
-    A file that was edited since fslib wrote it is kept beside it, under another name.
-    """
-    lines = []
+def as_csv(table: pd.DataFrame, folder: Path) -> str:
+    """A table whose paths count from `folder`. Where it holds guesses, it shows which rows a person has touched."""
+    if "given" in table:
+        marks = {"confirmed": table["given"].map({True: "yes", False: ""}), "guess": table["label"]}
+        table = table.drop(columns=["given", "checksum"], errors="ignore").assign(**marks, **table.filter(["checksum"]))
+    paths = table.filter(["path", "nearest_example"]).map(lambda x: relative(x, folder) if os.path.isfile(x) else x)
+    table, lines = table.assign(**paths), []
     for row in (table.columns, *table.astype(object).where(table.notna(), "").itertuples(index=False)):
         line = io.StringIO()  # with its usual line ending, the writer quotes a carriage return too
         csv.writer(line).writerow([as_cell(cell) if isinstance(cell, str) else cell for cell in row])
         lines.append(line.getvalue().removesuffix("\r\n") + "\n")
-    text = "".join(lines)
+    return "".join(lines)
+
+
+def write_predictions(table: pd.DataFrame, path: Path | None) -> None:
+    """Write a table of predictions as CSV, to a file or else to standard output. Its paths count from the file.
+
+    With the columns `given` and `checksum` of `label_photos`, it can be corrected and used as a support. A file that
+    was edited since fslib wrote it is kept beside it, under another name.
+    """
     if path is None:
-        write_text(text, path)
+        sys.stdout.write(as_csv(table, Path()))
         return
+    text = as_csv(table, Path() if path.exists() and not path.is_file() else path.parent)
     digest = store.digest(text.encode(errors="surrogateescape"))
     memo = store.home() / "written" / f"{store.digest(str(path.resolve()))}.json"
-    if path.is_file():
-        _keep_if_edited(path, memo, digest)
+    ours = {digest, store.digest(b"")}
+    with suppress(*store.DAMAGE):
+        ours.add(store.read_record(memo)["digest"])
+    if path.is_file() and store.digest(path.read_bytes()) not in ours:
+        copy = keep_copy(path, ".edited.csv")
+        notice(f"{path} had been edited, so it is kept as {copy}. To learn from your changes, add --support {copy}")
     write_text(text, path)
     with suppress(OSError):  # without the memo, the file will count as edited
         store.write_record(memo, {"digest": digest})
 
 
-def _keep_if_edited(path: Path, memo: Path, new: str) -> None:
-    content, ours = path.read_bytes(), {new, store.digest(b"")}
-    with suppress(*store.DAMAGE):
-        ours.add(store.read_record(memo)["digest"])
-    if store.digest(content) in ours:
-        return
-    names = _numbered(path.parent, path.stem, ".edited.csv")
-    backup = next(name for name in names if not os.path.lexists(name) or filecmp.cmp(path, name, shallow=False))
-    backup.write_bytes(content)
-    notice(f"{path} had been edited, so it is kept as {backup}. To learn from its labels, add --support {backup}")
+def keep_copy(path: Path, suffix: str) -> Path:
+    """Copy a file to a free name beside it."""
+    names = _numbered(path.parent, path.stem, suffix)
+    copy = next(name for name in names if not os.path.lexists(name) or filecmp.cmp(path, name, shallow=False))
+    return shutil.copyfile(path, copy)
 
 
 def _numbered(folder: Path, stem: str, suffix: str = "") -> Iterator[Path]:
@@ -115,7 +125,7 @@ def _numbered(folder: Path, stem: str, suffix: str = "") -> Iterator[Path]:
 
 def _class_folders(labels: Iterable[object], folder: Path) -> dict[object, Path]:
     """A folder of its own for each label, also where a file system ignores case."""
-    safe = {label: re.sub(r"[/\\\0]|^\.+$", "_", str(label)) for label in labels}
+    safe = {label: re.sub(DEVICE, r"\1_", re.sub(UNSAFE, "_", str(label))) for label in labels}
     places, taken = {}, set()
     for label in sorted(safe, key=lambda label: (safe[label] != str(label), str(label))):
         places[label] = next(path for path in _numbered(folder, safe[label]) if path.name.casefold() not in taken)
@@ -124,13 +134,20 @@ def _class_folders(labels: Iterable[object], folder: Path) -> dict[object, Path]
 
 
 def copy_by_class(table: pd.DataFrame, folder: Path, inputs: list[Path]) -> None:
-    """Copy each photo into a folder named after its label. A taken name gets a number, and no file is replaced."""
+    """Copy each photo into a folder named after its label. A taken name gets a number, and no file is replaced.
+
+    An untouched copy that fslib made earlier goes once its photo has been copied to another place.
+    """
     places = _class_folders(set(table["label"]), folder)
     for place in places.values():
         check_folder(place, inputs)
-    taken = set()
-    for path, label in progress(zip(map(Path, table["path"]), table["label"], strict=True), "copying", len(table)):
-        for target in _numbered(places[label], path.stem, path.suffix):
+    record = store.home() / "written" / f"copies-{store.digest(folder.resolve().name)}.json"  # the folder may move
+    ours, taken = dict[str, str](), set()
+    with suppress(*store.DAMAGE):
+        ours |= store.read_record(record)["copies"]
+    for row in progress(table.to_dict("records"), "copying"):
+        path = Path(row["path"])
+        for target in _numbered(places[row["label"]], path.stem, path.suffix):
             if target not in taken and (not os.path.lexists(target) or filecmp.cmp(path, target, shallow=False)):
                 break
         taken.add(target)
@@ -138,7 +155,14 @@ def copy_by_class(table: pd.DataFrame, folder: Path, inputs: list[Path]) -> None
             with store.atomic(target) as temporary:
                 shutil.copyfile(path, temporary)
             os.utime(target, ns=(path.stat().st_atime_ns, path.stat().st_mtime_ns))
-    if earlier := [path for path in folder.glob("*/*") if path.suffix.lower() in IMAGES and path not in taken]:
-        notice(
-            f"{folder} also holds {len(earlier)} images from before, such as {earlier[0]}. They stay where they are."
-        )
+            ours[relative(target, folder)] = row["checksum"]
+    copied, others = set(table["checksum"]), []
+    for path in (path for path in folder.glob("*/*") if path.suffix.lower() in IMAGES and path not in taken):
+        if (name := relative(path, folder)) in ours and ours[name] in copied and checksum(path) == ours.pop(name):
+            path.unlink()
+        else:
+            others.append(path)
+    with suppress(OSError):
+        store.write_record(record, {"copies": ours})
+    if others:
+        notice(f"{folder} also holds {len(others)} images from before, such as {others[0]}. They stay where they are.")

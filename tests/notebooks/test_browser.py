@@ -99,6 +99,36 @@ def test_jupyterlab_runs_a_notebook_and_opens_the_docs(browser, tmp_path, monkey
         expect(page.locator(".jp-MarkdownViewer h1")).to_contain_text("Reference", timeout=30_000)
 
 
+def test_a_photo_is_corrected_in_notebook_08(browser, tmp_path, write_classes, monkeypatch):
+    for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    lab.copy_workspace(folder := tmp_path / "lab")
+    write_classes(folder / "examples", ["ant", "bear"], 2, signal=0.3)
+    write_classes(folder / "photos", ["ant", "bear"], 10, signal=0.3, seed=1)
+    path = next(folder.glob("notebooks/08*"))
+    text = path.read_text(encoding="utf-8")
+    for name, value in {"query": "photos", "support": "examples", "model": "conv4"}.items():
+        text = text.replace(f'"{name} = None', f"\"{name} = '{value}'")
+    path.write_text(text, encoding="utf-8")
+    with jupyterlab(folder) as address:
+        page = browser.new_page(viewport={"width": 1280, "height": 5000})
+        page.goto(address.replace("/?", f"/lab/tree/notebooks/{path.name}?"))
+        expect(page.get_by_text("Python 3 (ipykernel) | Idle")).to_be_visible(timeout=120_000)
+        page.get_by_role("menuitem", name="Run", exact=True).click()
+        page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
+        expect(page.get_by_text("Wrote to runs/demo")).to_be_visible(timeout=120_000)
+        least_certain = pd.read_csv(folder / "runs/demo/predictions.csv")["probability"].idxmin()
+
+        page.get_by_placeholder("A new class").fill("<b>elk</b>")
+        page.keyboard.press("Enter")
+        page.locator(".widget-dropdown select").first.select_option(label="<b>elk</b>")
+        expect(page.get_by_text("✓ saved")).to_be_visible(timeout=30_000)
+        page.get_by_role("button", name="Label again").click()
+        expect(page.get_by_text("✓ saved")).to_be_hidden(timeout=30_000)
+        table = pd.read_csv(folder / "runs/demo/predictions.csv").query("confirmed == 'yes'")
+        assert table[["label", "probability"]].T.to_dict("list") == {least_certain: ["<b>elk</b>", 1]}
+
+
 def test_lab_renews_its_copies_but_never_an_edited_one(tmp_path, monkeypatch):
     (shipped := tmp_path / "shipped" / "notebooks").mkdir(parents=True)
     monkeypatch.setattr(lab, "SHIPPED", shipped.parent)

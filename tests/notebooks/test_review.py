@@ -2,10 +2,12 @@
 
 import csv
 import shlex
+import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from playwright.sync_api import expect
 
 from fslib.bench import cli
 from fslib.photos import models, review
@@ -21,6 +23,10 @@ def folder(tmp_path, write_classes, monkeypatch):
     write_classes(tmp_path / "my photos", ["ant", "bear"], 35, signal=0.3, seed=1)
     Path("my photos/ant/0.png").rename("my photos/ant/<i>'0\",.png")
     return tmp_path
+
+
+def write(*words, query="my photos"):
+    assert cli.main([*words, "--query", query, "--review", "review.html", "--model", "conv4"]) == 0
 
 
 def opened(browser, width):
@@ -43,7 +49,7 @@ def saved(page):
 
 
 def test_corrections_survive_a_reload_and_the_next_run(browser, folder, monkeypatch):
-    command = "predict --support examples --query 'my photos' --out labels.csv --review review.html"
+    command = "predict --support examples --query 'my photos' --out labels.csv --review review.html --model conv4"
     assert cli.main(shlex.split(command)) == 0
     monkeypatch.setattr(models.TrainedModel, "encode", lambda *_: pytest.fail("a photo was encoded twice"))
     first = pd.read_csv("labels.csv").sort_values("probability", kind="stable")
@@ -70,29 +76,74 @@ def test_corrections_survive_a_reload_and_the_next_run(browser, folder, monkeypa
     assert len(saved(page)) == 7
     second = pd.read_csv("labels.csv").set_index("path")
     for number, label in expected.items():
-        assert second.loc[paths[number]].tolist() == [label, 1]
+        assert second.loc[paths[number]].tolist()[:2] == [label, 1]
 
     page.reload()  # the second round adds to the first
     page.keyboard.press("Enter")
     assert "8 of 70 checked" in page.inner_text("#status") and len(saved(page)) == 1
-    assert pd.read_csv("labels.csv").set_index("path").loc[paths[3]].tolist() == [expected[3], 1]
-    assert Path("corrections-2.csv").exists() and not list(Path().glob("*edited*"))
+    assert pd.read_csv("labels.csv").set_index("path").loc[paths[3]].tolist()[:2] == [expected[3], 1]
+    assert len(list(Path().glob("corrections-*.csv"))) == 2 and not list(Path().glob("*edited*"))
 
 
 def test_suggested_photos_are_labelled_on_a_phone(browser, folder):
-    assert cli.main(["suggest", "--query", "my photos", "--count", "4", "--review", "review.html"]) == 0
+    write("suggest", "--count", "4")
     page = opened(browser, 360)
     assert page.evaluate("[...document.images].every(image => image.alt && image.naturalWidth)")
-    page.on("dialog", lambda dialog: dialog.accept("ant"))
     page.get_by_role("button", name="Select page").click()
     page.get_by_placeholder("Type a class").fill("bear")
     page.get_by_role("button", name="Label selected").click()
     page.locator("main select").first.select_option(label="New class…")
+    page.keyboard.type("ant\n")
     assert [row["label"] for row in saved(page)] == ["ant", "bear", "bear", "bear"]
     assert len(pd.read_csv("labels.csv")) == 70
 
 
 def test_a_page_holds_the_least_certain_of_too_many_photos(browser, folder, monkeypatch):
     monkeypatch.setattr(review, "MOST_PHOTOS", 5)
-    assert cli.main(["predict", "--support", "examples", "--query", "my photos", "--review", "review.html"]) == 0
+    write("predict", "--support", "examples")
     assert "The 5 least certain of 70 photos" in opened(browser, 800).inner_text("h1")
+
+
+def test_work_belongs_to_these_photos_and_classes_and_can_be_cleared(browser, folder, write_classes):
+    def checked():
+        page.reload()
+        return int(page.inner_text("#status").split()[0])
+
+    write("predict", "--support", str(folder / "examples"), query=str(folder / "my photos"))
+    assert folder.name not in Path("review.html").read_text(encoding="utf-8")
+    page = opened(browser, 1280)
+    page.get_by_placeholder("Type a class").fill("bear")
+    page.get_by_role("button", name="Label selected").click()
+    assert page.inner_text("#status") == "Select some photos first." and checked() == 0
+    page.keyboard.press("Enter")
+    page.keyboard.press("Enter")
+    first, commands = page.inner_text("main .name"), {page.inner_text("#command").split()[-1]}
+
+    write_classes(folder / "colours", ["red", "blue"], 1)
+    write("predict", "--support", "colours")
+    assert checked() == 0
+    write("suggest", "--support", "examples", "--count", "2")
+    page.reload()
+    assert page.inner_text("#command").split()[-1] not in commands  # its file has another name
+    shutil.copy("colours/red/0.png", Path("my photos", first))
+    write("predict", "--support", "examples")
+    assert checked() == 1
+    page.get_by_role("button", name="Clear my work").click()
+    assert checked() == 0
+
+
+def test_a_sandboxed_page_says_how_to_open_it_and_claims_no_file(browser, folder, monkeypatch):
+    monkeypatch.setattr(review, "sys", type("Windows", (), {"platform": "win32"}))
+    write("predict", "--support", "examples")
+    page = opened(browser, 1280)
+    assert not page.locator("#elsewhere").is_visible() and '--query "my photos"' in page.inner_text("#command")
+    for permissions in ("", "allow-scripts"):  # as JupyterLab shows a page before and after "Trust HTML"
+        page.set_content(f'<iframe sandbox="{permissions}" width="1200" height="700"></iframe>')
+        text = Path("review.html").read_text(encoding="utf-8")
+        page.evaluate("text => document.querySelector('iframe').srcdoc = text", text)
+        frame = page.frame_locator("iframe")
+        expect(frame.get_by_text("Open the file directly in a browser")).to_be_visible()
+    frame.get_by_role("button", name="Confirm", exact=True).first.click()
+    frame.get_by_role("button", name="Save CSV").click()
+    assert frame.locator("#status").inner_text().startswith("Nothing was saved")
+    assert frame.locator("#csv").inner_text().count("sha256:") == 1

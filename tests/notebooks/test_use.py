@@ -189,9 +189,27 @@ def test_06_hides_labels_or_says_why_it_has_no_answer(run_cells, tmp_path, write
 def test_08_leaves_out_examples_inside_the_query_folder(run_cells, tmp_path, write_classes):
     write_classes(tmp_path / "photos" / "examples", NAMES, 1)
     write_classes(tmp_path / "photos" / "new", NAMES, 2, seed=1)
-    text = run_cells("08", support="photos/examples", query="photos").text
+    text = run_cells("08", support="photos/examples", query="photos", model="conv4").text
     assert "Left out the 3 examples" in text and "predictions.csv, review.html" in text
     assert len(pd.read_csv("runs/demo/predictions.csv")) == 6
+
+
+def test_08_goes_from_no_classes_to_labels_and_keeps_answers_apart(run_cells, tmp_path, write_classes):
+    write_classes(tmp_path / "photos", NAMES, 3, signal=3)
+    review = run_cells("08", query="photos", model="conv4").variables["review"]
+    assert review.predictions is None
+    for name in NAMES:
+        review.answer(f"photos/{name}/0.png", name)
+    review = run_cells("08", query="photos", model="conv4").variables["review"]
+    assert list(review.predictions["label"]) == sorted(NAMES * 3)
+
+    Path("notebooks").mkdir()
+    Path("notebooks/colours.csv").write_text(f"path,label\n{NAMES[0]}/1.png,red\n{NAMES[1]}/1.png,blue\n")
+    by_colour = run_cells("08", query="photos", model="conv4", support=["colours.csv"])
+    assert set(pd.read_csv("runs/demo/predictions.csv")["label"]) == {"red", "blue"}
+    assert review.corrections.name in by_colour.text
+    next(button for button in review.children[1].children if button.description == "Clear my answers").click()
+    assert review.predictions is None and len(pd.read_csv(*Path("runs/demo").glob("*.cleared.csv"))) == 3
 
 
 def test_keeping_a_model_loses_no_earlier_one(tiny):

@@ -43,10 +43,22 @@ def test_alone_a_photo_is_judged_as_if_it_were_the_only_one():
         torch.testing.assert_close(answer(examples, labels, photos, False)[:1], answer(examples, labels, photos[:1]))
 
 
-def test_outsiders_are_strange_and_members_are_not():
+@pytest.mark.parametrize("is_dinov2", [False, True])
+def test_outsiders_are_doubted_and_members_are_not(is_dinov2):
     examples, labels, photos, truth = clusters([12] * 7, shots=3, noise=0.5, classes=5)
-    is_strange = graph.outlier_score(examples, labels, photos) > 0
-    assert is_strange[truth >= 5].float().mean() > 0.5 and not is_strange[truth < 5].any()
+    chance = graph.outlier_score(examples, labels, photos, is_dinov2=is_dinov2).sigmoid()
+    assert chance[truth >= 5].min() > 0.1 > chance[truth < 5].max()
+
+
+def test_a_folder_of_neither_class_is_doubted():
+    examples, labels, photos, _ = clusters([0, 0] + [15] * 10, shots=5, noise=0.5, classes=2)
+    chance = graph.outlier_score(examples, labels, photos, is_dinov2=True).sigmoid()
+    assert (graph.logits(examples, labels, photos).softmax(1).amax(1) * (1 - chance) < 0.9).float().mean() > 0.9
+
+
+def test_suggestions_go_where_the_doubts_are_but_not_twice():
+    _, _, photos, truth = clusters([10] * 6, noise=0.3)
+    assert sorted(truth[graph.cover(photos, 0, 2, torch.where(truth < 2, 0.5, 0.01))].tolist()) == [0, 1]
 
 
 def test_identical_pictures_give_numbers():

@@ -3,18 +3,20 @@
 import io
 import shutil
 import sqlite3
+import struct
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from fslib import Classifier, InputError
 from fslib.bench import cli
 from fslib.photos import folders
 
 NAMES = ["fox", "owl", "pig"]
-pytestmark = pytest.mark.filterwarnings("ignore:No known word", "ignore:.*own guesses")
+pytestmark = pytest.mark.filterwarnings("ignore:No known word")
 
 
 @pytest.fixture(autouse=True)
@@ -30,16 +32,109 @@ def run(*more, supports=("examples",)):
     return pd.read_csv("labels.csv").set_index("path")
 
 
-def test_an_edited_output_is_kept_and_can_be_learned_from(capsys):
-    table = run()
-    run("--details")
-    assert not list(Path().glob("*edited*"))
+def hers(table):
+    return table["label"][table["confirmed"] == "yes"].to_dict()
+
+
+def test_of_an_edited_output_only_what_was_changed_or_confirmed_is_learned(capsys):
+    table = run("--details")
+    assert list(run())[:2] == ["label", "probability"] and not list(Path().glob("*edited*"))
     table.loc["photos/fox/0.png", "label"] = "owl"
-    table.to_csv("labels.csv", sep=";", encoding="utf-8-sig")
+    table["confirmed"] = table.index.map({"photos/pig/1.png": "x", "photos/pig/2.png": "no"})
+    table.to_csv("labels.csv", sep=";", decimal=",", encoding="utf-8-sig")
     assert run().loc["photos/fox/0.png", "label"] == "fox" and "--support labels.edited.csv" in capsys.readouterr().err
-    with pytest.warns(UserWarning, match="looks like fslib's own guesses"):
-        again = run(supports=["examples", "labels.edited.csv"])
-    assert again["label"].equals(table["label"]) and (again["probability"] == 1).all()
+    for support in ("labels.edited.csv", "labels.csv"):  # her labels pass from one output to the next
+        again = run(supports=["examples", support])
+        assert hers(again) == {"photos/fox/0.png": "owl", "photos/pig/1.png": "pig"}
+        assert f"{support}: 2 examples" in capsys.readouterr().err
+
+
+def test_guesses_are_no_examples_even_inside_a_support_folder(capsys):
+    run()
+    assert not hers(run(supports=["examples", "labels.csv"])) and "changed or confirmed" in capsys.readouterr().err
+    run("--out", "photos/guesses.csv")
+    pd.read_csv("photos/guesses.csv").assign(label="elk", guess="elk").to_csv("photos/guesses.csv", index=False)
+    assert set(hers(run(supports=["photos"])).values()) == set(NAMES)
+
+
+def test_a_label_follows_its_photo_and_lands_on_no_other(capsys, monkeypatch, tmp_path):
+    run("--query", str(tmp_path / "photos"), "--out", "labels.csv")
+    table = pd.read_csv("labels.csv")
+    table.loc[:2, "label"] = "pig"
+    table.rename(columns=str.upper).to_csv("mine.csv", index=False)
+    assert str(tmp_path) not in Path("mine.csv").read_text()
+    Path("photos/fox/0.png").unlink()
+    Path("photos/fox/1.png").rename("photos/owl/renamed.png")
+    shutil.copy("photos/owl/0.png", "photos/fox/1.png")  # another photo under the old name
+    Path("photos/fox").rename("photos/card")
+    shutil.copy("photos/owl/1.png", Path("photos/card/0.png"))
+    assert hers(run(supports=["examples", "mine.csv"])) == {"photos/owl/renamed.png": "pig", "photos/card/2.png": "pig"}
+    assert "Left out 1 rows, whose photos are missing or have changed: photos/fox/0.png" in capsys.readouterr().err
+
+
+def test_a_new_photo_under_an_old_name_has_no_label():
+    run().assign(confirmed="yes").to_csv("mine.csv")
+    shutil.copy("examples/owl/0.png", "photos/fox/0.png")
+    assert run(supports=["mine.csv"]).loc["photos/fox/0.png", "label"] == "owl"
+
+
+def test_a_row_for_another_day_s_card_is_left_out(capsys):
+    Path("mine.csv").write_text("path,label\nday1/0.png,owl\n")
+    assert not hers(run("--query", "photos/fox", supports=["examples", "mine.csv"]))
+    assert "Left out 1 rows, whose photos are missing or have changed: day1/0.png" in capsys.readouterr().err
+
+
+def test_tables_of_earlier_releases_and_corrections_in_a_new_column(tmp_path):
+    Path("page.csv").write_text(f'path,label\n"{tmp_path}/photos/fox/0.png","owl"\n"{tmp_path}/gone.png","owl"\n')
+    assert hers(run(supports=["examples", "page.csv"])) == {"photos/fox/0.png": "owl"}
+    rows = "photos/fox/0.png,fox,0.61,owl\nphotos/pig/0.png,pig,0.61,\n"
+    Path("old.csv").write_text(f"path,label,probability,corrected\n{rows}")
+    with pytest.warns(UserWarning, match="column corrected was not read"), pytest.warns(match="add a column confirmed"):
+        assert len(hers(run(supports=["examples", "old.csv"]))) == 2
+    assert hers(run("--label-column", "corrected", supports=["examples", "old.csv"])) == {"photos/fox/0.png": "owl"}
+    Path("old.csv").write_text(f"path,label,probability,confirmed\n{rows.replace('owl', 'yes')}")
+    assert hers(run(supports=["examples", "old.csv"])) == {"photos/fox/0.png": "fox"}
+
+
+def test_an_accent_is_one_class_however_it_is_stored():
+    Path("examples/fox").rename("examples/me\u0301duse")
+    Path("more.csv").write_text("path,label\nphotos/fox/0.png,m\u00e9duse\n", encoding="utf-8")
+    assert list(run(supports=["examples", "more.csv"])["label"]) == list(np.repeat(["m\u00e9duse", "owl", "pig"], 5))
+
+
+def test_one_photo_is_a_query():
+    assert run("--query", "photos/owl/1.png", "--review", "a.html")["label"].to_dict() == {"photos/owl/1.png": "owl"}
+
+
+def test_turned_huge_and_hif_photos_are_labelled(monkeypatch):
+    entries = struct.pack("<HHHIHHHHIII", 2, 274, 3, 1, 6, 0, 34853, 4, 1, 38, 0)
+    below_the_sea = struct.pack("<HHHIIIii", 1, 6, 10, 1, 56, 0, -25, 10)
+    exif = b"Exif\0\0II*\0" + struct.pack("<I", 8) + entries + below_the_sea
+    owl = Image.open("photos/owl/0.png")
+    owl.rotate(90).save("photos/dive.jpg", exif=exif, quality=100, subsampling=0)
+    owl.resize((48, 48), Image.Resampling.NEAREST).save("photos/sheet.png")
+    owl.save("photos/camera.HIF", "AVIF", quality=100, subsampling="4:4:4")  # Pillow goes by the content
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 2000)
+    assert set(run().loc[["photos/dive.jpg", "photos/sheet.png", "photos/camera.HIF"], "label"]) == {"owl"}
+
+
+def test_a_corrected_photo_s_copy_moves_and_other_files_stay():
+    run("--copy-to", "sorted")
+    shutil.copy("photos/pig/0.png", "sorted/owl/hers.png")
+    Path("sorted/fox/1.png").write_bytes(b"retouched")
+    Path("photos/fox/2.png").unlink()
+    Path("mine.csv").write_text("path,label\nphotos/fox/0.png,A: healthy\nphotos/fox/1.png,CON\n")
+    run("--copy-to", "sorted", supports=["examples", "mine.csv"])
+    assert Path("sorted/A_ healthy/0.png").exists() and Path("sorted/CON_/1.png").exists()
+    assert not Path("sorted/fox/0.png").exists()
+    assert all(Path("sorted", name).exists() for name in ("owl/hers.png", "fox/1.png", "fox/2.png"))
+
+
+def test_a_burst_s_frames_do_not_vouch_for_each_other():
+    random = np.random.default_rng(0)
+    scenes = random.uniform(0, 255, (15, 4, 4, 3)).repeat(4, 1).repeat(4, 2).repeat(3, 0)
+    frames = np.uint8((scenes + random.normal(0, 3, scenes.shape)).clip(0, 255))
+    assert Classifier().fit(frames, np.repeat(NAMES, 15)).score() < 0.5  # the scenes are random
 
 
 def test_a_later_support_overrules_and_each_file_keeps_its_label():
@@ -48,7 +143,7 @@ def test_a_later_support_overrules_and_each_file_keeps_its_label():
     Path("elsewhere/a.csv").write_text("path,label\nphotos/fox/0.png,owl\ntwin.png,elk\nfox/1.png,pig\nfox/2.png,\n")
     Path("b.csv").write_text("file,kind,note\nphotos/fox/1.png,owl,x\n")
     table = run("--label-column", "kind", supports=["examples", "b.csv"])
-    assert table.loc["photos/fox/1.png"].tolist() == ["owl", 1]
+    assert table.loc["photos/fox/1.png"].tolist()[:2] == ["owl", 1]
     Path("b.csv").write_text("file,label\nphotos/fox/1.png,owl\n")
     table = run(supports=["examples", "elsewhere/a.csv", "b.csv"])
     assert list(table.loc[[f"photos/fox/{name}.png" for name in (0, "twin", 1)], "label"]) == ["owl", "elk", "owl"]
@@ -59,12 +154,12 @@ def test_a_photo_that_was_copied_or_moved_into_a_class_has_that_label():
     shutil.copy("photos/fox/0.png", "examples/owl/copied.png")
     shutil.move("photos/fox/1.png", "examples/pig/moved.png")
     table = run("--with-examples")
-    assert table.loc["photos/fox/0.png"].tolist() == ["owl", 1]
-    assert table.loc["examples/pig/moved.png"].tolist() == ["pig", 1] and len(table) == 14 + 8
+    assert table.loc["photos/fox/0.png"].tolist()[:2] == ["owl", 1]
+    assert table.loc["examples/pig/moved.png"].tolist()[:2] == ["pig", 1] and len(table) == 14 + 8
 
 
 def test_a_table_past_the_limit_of_examples_still_keeps_every_label(monkeypatch, capsys):
-    first = run()
+    (first := run()).assign(confirmed="yes").to_csv("labels.csv")
     monkeypatch.setattr(folders, "MAX_EXAMPLES", 4)
     assert run(supports=["labels.csv"])["label"].equals(first["label"])
     assert "Learning from 4 of the 15" in capsys.readouterr().err
@@ -135,8 +230,9 @@ def test_score_embed_and_open_files():
 
 def test_suggestions_cover_the_classes_that_have_no_example(capsys):
     assert cli.main(["suggest", "--query", "photos", "--count", "3", "--out", "first.csv"]) == 0
+    assert cli.main(["suggest", "--query", "photos", "--count", "3", "--classes", "a,b", "--model", "conv4"]) == 0
     table = pd.read_csv("first.csv")
-    assert list(table) == ["path", "label"] and table["label"].isna().all()
+    assert list(table) == ["path", "label", "checksum"] and table["label"].isna().all()
     assert cli.main(["predict", "--support", "first.csv", "--query", "photos"]) == 1
     assert "No image has a label in first.csv" in capsys.readouterr().err
     table.assign(label=table["path"].str.split("/").str[1]).to_csv("first.csv", index=False)

@@ -9,9 +9,9 @@ import transformers
 from PIL import Image
 
 from fslib import Classifier, InputError
-from fslib.bench import cli
+from fslib.bench import cli, hub
 from fslib.models.layers import unit
-from fslib.photos import graph, hub_model, naming
+from fslib.photos import graph, models, naming
 
 NAMES = ["fox", "owl", "pig"]
 pytestmark = pytest.mark.filterwarnings("ignore:The examples do not bear out")
@@ -58,6 +58,31 @@ def test_names_count_as_far_as_the_examples_bear_them_out():
     assert accuracy(naming.logits, UNEVEN, [0, 2, 4]) > accuracy(zero_shot, UNEVEN) + 0.1
 
 
+def test_corrections_help_the_other_photos():
+    """The least certain photos are poor examples of their classes."""
+    gains = []
+
+    def corrected(examples, labels, names, photos):
+        names = names.lerp(names.roll(1, 0), 0.4)  # of look-alike classes
+        first = naming.logits(examples, labels, names, photos)
+        order = first.softmax(1).amax(1).argsort()
+        second = naming.logits(photos[order[:12]], truth[order[:12]], names, photos)
+        gains.append([(each.argmax(1) == truth)[order[12:]].float().mean() for each in (first, second)])
+        return second
+
+    truth = torch.arange(4).repeat_interleave(20)
+    accuracy(corrected, [20] * 4)
+    before, after = torch.tensor(gains).mean(0)
+    assert after > before + 0.01
+
+
+def test_one_example_mends_a_name_that_fits_another_class():
+    def confused(examples, labels, names, photos):
+        return naming.logits(examples, labels, torch.cat([names[:1].lerp(names[1:2], 0.8), names[1:]]), photos)
+
+    assert accuracy(confused, UNEVEN, range(6)) > accuracy(without_names, UNEVEN, range(6)) - 0.02
+
+
 @pytest.fixture
 def photos(tmp_path, write_classes, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -92,8 +117,8 @@ def knowing(photos, text_model, monkeypatch):
         known = [vector for name, vector in zip(NAMES, vectors - vectors.mean(0), strict=True) if name in text]
         return unit(known[0]) if known else torch.zeros(vectors.shape[1])
 
-    monkeypatch.setattr(hub_model.HubModel, "_text_vector", text_vector)
-    monkeypatch.setitem(hub_model.EXTERNAL, "siglip", str(text_model))
+    monkeypatch.setattr(models.HubModel, "_text_vector", text_vector)
+    monkeypatch.setitem(hub.EXTERNAL, "siglip", str(text_model))
     return texts
 
 
@@ -109,7 +134,7 @@ def test_classes_come_from_a_list_a_file_or_empty_folders(knowing):
     for name in "abc":
         Path("empty", name).mkdir(parents=True)
     Path("empty/names.csv").write_text("id,name,description\na,fox,\nb,,a small owl\nc,pig,\n")
-    assert run("--support", "empty", "--model", "siglip") == run("--classes", "empty/names.csv") == list("abc")
+    assert run("--support", "empty") == run("--classes", "empty/names.csv") == list("abc")
     assert "a small owl" in knowing
 
 
@@ -119,7 +144,7 @@ def test_some_classes_have_examples_and_others_names(knowing, photos):
     assert run("--support", "examples", "--model", "siglip") == NAMES
     Path("examples/pig").rmdir()
     assert run("--support", "examples", "--classes", "pig") == NAMES
-    classifier = Classifier("siglip", unknown=True).fit(classes=NAMES[:2]).add(classes=NAMES[2:])
+    classifier = Classifier(unknown=True).fit(classes=NAMES[:2]).add(classes=NAMES[2:])
     classifier.save("names.fslib")
     assert Classifier.load("names.fslib").details(photos).equals(classifier.details(photos))
     assert run("--support", "names.fslib") == NAMES

@@ -74,7 +74,7 @@ def test_details_give_the_runners_up_and_the_nearest_example(support):
     assert table.loc["photos/owl/copy.png", ["nearest_example", "similarity"]].tolist() == ["examples/owl/1.png", 1]
     assert all(sorted(row) == NAMES for row in table[["label", "second_label", "third_label"]].to_numpy())
     shares = table[["probability", "second_probability", "third_probability"]].to_numpy()
-    assert (np.diff(shares) <= 0).all() and shares.sum(1) == pytest.approx(1, abs=1e-3)
+    assert (np.diff(shares) <= 0).all() and shares.sum(1) == pytest.approx(1 - table["outsider_probability"], abs=1e-3)
 
 
 def test_unknown_is_off_unless_asked_for(support, monkeypatch, capsys):
@@ -82,7 +82,9 @@ def test_unknown_is_off_unless_asked_for(support, monkeypatch, capsys):
         graph, "outlier_score", lambda examples, labels, photos, _: 20 * (0.9 - (photos @ examples.T).amax(1))
     )
     Image.new("RGB", (16, 16), "white").save("photos/blank.png")
-    assert "unknown" not in set(run()["label"])
+    table = run().set_index("path")
+    assert "unknown" not in set(table["label"]) and table["probability"].idxmin() == "photos/blank.png"
+    assert table["probability"].min() < 0.1 and "of the 16 photos seem to be of none" in capsys.readouterr().err
     table = run("--unknown", "--details").set_index("path")
     blank = table.loc["photos/blank.png"]
     assert blank["label"] == "unknown" and blank["probability"] == blank["outsider_probability"] > 0.5
@@ -161,6 +163,10 @@ def test_examples_inside_the_query_folder_are_left_out(support, capsys):
     [
         (["--out", "photos/fox/0.png"], "is an input"),
         (["--review", "examples/names.csv"], "is an input"),
+        (["--review", "corrections.csv"], "a file of your own"),
+        (["--review", "index.html"], "a file of your own"),
+        (["--out", "index.html"], "a file of your own"),
+        (["--out", "corrections.csv", "--support", "corrections.csv"], "is an input"),
         (["--out", "photos/fox/0.png/labels.csv"], "can't be written to"),
         (["--out", "a", "--review", "./a"], "the same file"),
         (["--out", "photos"], "is a folder"),
@@ -168,6 +174,8 @@ def test_examples_inside_the_query_folder_are_left_out(support, capsys):
 )
 def test_a_bad_output_is_refused_before_any_work(support, encoded, capsys, flags, message):
     (support / "names.csv").write_text("id,name\nfox,red fox\n")
+    Path("corrections.csv").write_text("path,label\nphotos/fox/0.png,owl\n")
+    Path("index.html").write_text("<!doctype html>\n<title>My holiday</title>")
     assert command(*flags) == 1 and message in capsys.readouterr().err and not encoded
 
 

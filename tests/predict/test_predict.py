@@ -1,4 +1,5 @@
 import csv
+import re
 import shutil
 import sys
 
@@ -10,13 +11,13 @@ from torchvision.datasets import ImageFolder
 
 import fslib
 from fslib import Classifier, InputError
-from fslib.bench import cli
+from fslib.bench import cli, hub
 from fslib.notebook import find_photos, label_photos
 
 
 @pytest.fixture(scope="module")
 def shipped():
-    return Classifier(device="cpu")
+    return Classifier("conv4", device="cpu")
 
 
 @pytest.fixture
@@ -37,11 +38,21 @@ def right(rows):
     return np.mean([f"/{row['label']}/" in row["path"] for row in rows])
 
 
-def test_the_shipped_model_labels_a_folder_offline(folders, tmp_path, capsys):
-    rows = run(*folders, tmp_path / "labels.csv")
-    assert list(rows[0]) == ["path", "label", "probability"] and len(rows) == 60 and right(rows) > 0.95
+def test_the_shipped_model_labels_a_folder_offline(folders, tmp_path):
+    rows = run(*folders, tmp_path / "labels.csv", "--model", "conv4")
+    assert list(rows[0])[:3] == ["path", "label", "probability"] and len(rows) == 60 and right(rows) > 0.95
     assert all(1 / 3 <= float(row["probability"]) <= 1 for row in rows)
-    assert capsys.readouterr().err.count("dinov2-small is far better") == 1
+
+
+def test_the_default_is_the_accurate_model_and_there_is_no_fallback(folders, hub_model, tmp_path, monkeypatch, capsys):
+    monkeypatch.undo()  # of the stand-in
+    monkeypatch.setenv("FSLIB_HOME", str(tmp_path / "store"))
+    monkeypatch.setitem(hub.EXTERNAL, "dinov2-small", str(hub_model))
+    assert right(run(*folders, tmp_path / "labels.csv")) > 0.95 and "with dinov2-small" in capsys.readouterr().err
+    assert Classifier().description.startswith("dinov2-small")
+    monkeypatch.setitem(hub.EXTERNAL, "dinov2-small", "nobody/nothing")
+    assert cli.main(["predict", "--support", str(folders[0]), "--query", str(folders[1])]) == 1
+    assert re.search("dinov2-small can't be downloaded.*--model conv4", capsys.readouterr().err)
 
 
 def test_the_shipped_model_knows_real_drawings(shipped):

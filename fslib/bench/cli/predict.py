@@ -1,15 +1,12 @@
 """`fslib predict` and `fslib suggest`."""
 
 import argparse
+import warnings
 from pathlib import Path
 
 from fslib.bench.cli.parameters import declare_table
 from fslib.errors import InputError, notice
 
-BETTER_MODEL = (
-    "conv4 is small and works offline. On photos, --model siglip is best and --model dinov2-small is far better too "
-    '(extra "pretrained").'
-)
 REPEATED = (  # the flags that the review page's next command keeps
     *("query", "support", "classes", "model", "labels", "label_column", "path_column"),
     *("out", "review", "copy_to", "unknown", "details", "inductive", "with_examples"),
@@ -22,11 +19,17 @@ def _path(text: str) -> Path:
 
 def _declare_shared(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--query", required=True, type=_path, metavar="DIR", help="the images to label, at any depth")
+    add(
+        "--query",
+        required=True,
+        type=_path,
+        metavar="PATH",
+        help="a folder of images to label, at any depth, or one image",
+    )
     examples = "examples: class folders, a table or a saved classifier. It may be repeated, and later ones overrule"
     add("--support", action="append", default=[], type=_path, metavar="PATH", help=examples)
     add("--classes", metavar="NAMES", help="class names with commas between them, or a file of one a line")
-    models = "conv4 (default), siglip (default with --classes), dinov2-small, another hub id, or a finished run"
+    models = "dinov2-small (default), siglip (default with --classes), conv4 (offline), a hub id, or a finished run"
     add("--model", metavar="NAME_OR_RUN", help=models)
     add("--out", type=_path, metavar="CSV", help="default: standard output")
     add("--review", type=_path, metavar="HTML", help="write a page on which to give, confirm and correct labels")
@@ -52,10 +55,13 @@ def declare(commands: argparse._SubParsersAction) -> None:
 
 
 def _next_command(values: dict[str, object]) -> list[str]:
+    from fslib.photos.outputs import relative
+
     words = ["fslib", "predict"]
     for name in REPEATED:
         flag, given = f"--{name.replace('_', '-')}", values.get(name)
         for value in filter(None, given if isinstance(given, list) else [given]):
+            value = relative(value) if isinstance(value, Path) else value
             words += [flag] if value is True else [f"{flag}={value}"] if str(value)[0] == "-" else [flag, str(value)]
     return words
 
@@ -70,6 +76,7 @@ def run(given: argparse.Namespace) -> None:
     from fslib.bench.datasets.source import Hints
     from fslib.photos import folders, inputs, outputs, review
 
+    warnings.filterwarnings("ignore", "Image size")  # Pillow takes a photo of 100 million pixels for an attack
     for flag, path in {"--out": given.out, "--review": given.review}.items():
         if path:
             outputs.check_file(path, flag, [*given.support, *([_path(given.classes)] if given.classes else [])])
@@ -79,22 +86,20 @@ def run(given: argparse.Namespace) -> None:
     found = inputs.find_photos(given.support, given.query, given.classes or (), hints)
     classifier = folders.classifier_for(found, given.model, given.inductive, given.device, given.unknown)
     notice(f"Reading {len(found.photos)} images with {classifier.description}.")
-    if not (given.model or given.classes or found.saved):
-        notice(BETTER_MODEL)
 
     if is_suggesting:
         table = shown = folders.suggest_photos(classifier, found, given.count)
     else:
         table = folders.label_photos(classifier, found, given.details, given.with_examples)
-        shown = table.drop(columns="given") if given.details else table[["path", "label", "probability"]]
+        shown = table if given.details else table[["path", "label", "probability", "given", "checksum"]]
     try:
         outputs.write_predictions(shown, given.out)
     finally:  # also if the reader of a pipe has left
         if given.review:
             command = _next_command(vars(given) | ({"out": "labels.csv"} if is_suggesting else {}))
-            review.write_review(table, found, folders.class_names(classifier), given.review, command)
+            review.write_review(table, found, found.classes, given.review, command)
         if given.copy_to:
             outputs.copy_by_class(table, given.copy_to, places)
     where = f"on the page {given.review}" if given.review else "in the column label"
     advice = f"Give these {len(table)} photos their classes {where}. Then give the CSV to fslib predict as --support."
-    notice(advice if is_suggesting else folders.quality(classifier))
+    notice(advice if is_suggesting else folders.quality(classifier, table))

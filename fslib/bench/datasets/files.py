@@ -1,6 +1,7 @@
 """Text and tables that users bring."""
 
 import csv
+import hashlib
 import io
 import re
 import unicodedata
@@ -26,6 +27,15 @@ def as_cell(text: str) -> str:
 def from_cell(cell: str) -> str:
     """The text that `as_cell` was given."""
     return re.sub(f"^'{FORMULA}", "", cell) if cell.startswith("'") else cell
+
+
+def checksum(path: str | Path) -> str:
+    """Of a file's bytes, in a form that no spreadsheet takes for a number. Empty if it can't be opened."""
+    try:
+        with Path(path).open("rb") as file:
+            return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()[:20]
+    except OSError:
+        return ""
 
 
 def read_rows(path: Path) -> dict[int, list[str]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fslib.bench.datasets.files import fitted, from_cell, read_rows, tidy
+from fslib.bench.datasets.files import checksum, fitted, from_cell, read_rows, tidy
 from fslib.bench.datasets.folders import Place
 from fslib.bench.datasets.source import SPLITS, Hints, is_unlabelled, rank, split_of, words_of
 from fslib.bench.datasets.tree import IMAGES
@@ -23,6 +23,9 @@ NO_LABELS = {"width", "height", "size", "date", "license", "licence", "source", 
 NO_LABELS |= {"x", "w", "h", "xmin", "ymin", "xmax", "ymax"}
 MISSING = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?", "-"}
 IMAGE_NAME = "(?i)(?:" + "|".join(map(re.escape, IMAGES)) + r")(?=\s|$)"  # how it ends
+# What `fslib predict` writes beside a photo's path, label and checksum.
+GUESSED = ["probability", "confirmed", "guess", "nearest_example", "similarity", "outsider_probability"]
+GUESSED += ["second_label", "second_probability", "third_label", "third_probability"]
 
 
 class Lookup:
@@ -41,7 +44,8 @@ class Lookup:
         steps = _steps(cell)
         while len(steps) > 1 and steps not in self.files and steps[0] not in self._folders:
             steps = steps[1:]  # a folder that is not here, as on another computer
-        files = self.files.get(steps, [])
+        stated = checksum_in(others)
+        files = [file for file in self.files.get(steps, []) if not stated or checksum(file) == stated]
         if len(files) > 1:
             files = next(filter(None, (self.files.get(_steps(other) + steps) for other in others)), files)
         if cell.lower().endswith(IMAGES):
@@ -80,8 +84,12 @@ class LabelTables:
         table, has_header = _load(path, lookup, hints)
         file_column = _stated(table, hints.path_column) if hints.path_column else _file_column(table)
         is_guess = bool(_named(table, ["probability"]))
-        if file_column is None or (is_guess and not hints.labels and _lies_outside(table[file_column], lookup.root)):
+        if not file_column or (is_guess and not hints.labels and _lies_outside(table[file_column], path, lookup.root)):
             return []
+        if is_guess:
+            file_column = file_column.lower()
+            if (table := self._checked_rows(table.rename(columns=str.lower), file_column, path)).empty:
+                return []
         split_column = _split_column(table.drop(columns=file_column))
         splits = _splits(table[split_column], path) if split_column else [split_of(path.stem)] * len(table)
         rows = zip(table[file_column].map(from_cell), table.to_numpy().tolist(), splits, strict=True)
@@ -98,8 +106,6 @@ class LabelTables:
         others = table.drop(columns=[file_column, split_column or file_column])
         stated = hints.label_column
         if column := _stated(table, stated) if stated else _label_column(others, has_header, folders, path):
-            if is_guess:
-                self.warnings.append(f"{path} looks like fslib's own guesses. Every label in it is taken as right.")
             return list(zip(files, self._labels(table[column], path), splits, strict=True))
         if stated or _may_hold_labels(others, has_header, folders):
             cause = f"{path} lists the images, but has no column {stated or 'label'}."
@@ -108,6 +114,27 @@ class LabelTables:
         if not has_header and others.shape[1] == 1 and is_renaming(others.iloc[:, 0], folders):
             self._numbering |= dict(zip(others.iloc[:, 0], folders, strict=True))
         return [(file, None, split) for file, split in zip(files, splits, strict=True) if split]
+
+    def _checked_rows(self, table: pd.DataFrame, file_column: str, path: Path) -> pd.DataFrame:
+        """Of a table of fslib's guesses, the rows that a person changed or confirmed."""
+        column = _stated(table, self.hints.label_column or "label") or next(iter(_named(table, LABEL_HEADERS)), None)
+        rest = table.drop(columns=GUESSED, errors="ignore")
+        if column is None or column in GUESSED:
+            return table
+        known = [file_column, column, "label", "checksum", "split"]
+        if unread := listed(name for name in rest if name not in known and rest[name].any()):
+            self.warnings.append(f"{path}: the column {unread} was not read. To take its labels, give --label-column.")
+        if column != "label" and "label" in table:  # a column that a person added
+            return rest[table[column] != ""]
+        if "guess" not in table and "confirmed" not in table:
+            self.warnings.append(
+                f"{path} looks like fslib's own guesses, but doesn't say which you checked, so every label is taken "
+                "as right. To take only some, add a column confirmed, and write yes in their rows."
+            )
+            return rest
+        is_changed = table[column] != table.get("guess", table[column])
+        marks = table.get("confirmed", pd.Series("", table.index)).str.lower()
+        return rest[is_changed | ~marks.isin([*MISSING, "no", "n", "false", "0", "0.0"])]
 
     def _labels(self, column: pd.Series, path: Path) -> pd.Series:
         """A column's labels, with the empty string for each way to say that there is none."""
@@ -137,6 +164,11 @@ class LabelTables:
             add(self.splits, file, split, path)
             if split == "train" and rank(self.lookup.places[file].split):
                 raise InputError(f"{path} trains on {file}, which its folder holds out. Move it or give --labels none.")
+
+
+def checksum_in(row: Sequence[str]) -> str:
+    """The cell by which a row that fslib wrote knows its image. Empty for any other row."""
+    return next((cell for cell in row if re.fullmatch("sha256:[0-9a-f]{20}", cell)), "")
 
 
 def is_renaming(labels: Collection[str], folders: Collection[str]) -> bool:
@@ -191,9 +223,10 @@ def _rejoined(words: list[str], lookup: Lookup) -> list[str]:
     return [*filter(None, [" ".join(words[:start])]), " ".join(words[start:end]), *after]
 
 
-def _lies_outside(paths: pd.Series, root: Path) -> bool:
+def _lies_outside(cells: pd.Series, table: Path, root: Path) -> bool:
     """Whether a column's paths lead to files elsewhere, as in the answers for another folder."""
-    return any(path.is_file() and not path.resolve().is_relative_to(root.resolve()) for path in map(Path, paths[:1]))
+    paths = [path for cell in cells[:1] for path in (table.parent / cell, Path(cell)) if path.is_file()]
+    return bool(paths) and not paths[0].resolve().is_relative_to(root.resolve())
 
 
 def _stated(table: pd.DataFrame, name: str) -> str | None:

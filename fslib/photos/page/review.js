@@ -5,10 +5,13 @@ const PAGE_SIZE = 60;
 const DOUBTFUL = 0.6;
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
-const photos = data.photos.map((photo, number) => ({ ...photo, number }));
-const storageKey = `fslib review ${data.folder}`;
+const photos = data.photos.map((photo, number) => ({ ...photo, number, id: `${photo.checksum} ${photo.name}` }));
+// Work belongs to these classes, and to each photo's content.
+const storageKey = `fslib review ${JSON.stringify(data.classes)}`;
+// JupyterLab shows and serves a page in a sandbox, which may block downloads without a word.
+const isSandboxed = window.top !== window || (location.protocol !== "file:" && window.origin === "null");
 
-// ---- the user's work: a label for each path that was confirmed or corrected
+// ---- the user's work: a label for each photo that was confirmed or corrected
 
 let work = new Map();
 let isKept = true;
@@ -16,10 +19,13 @@ const history = [];
 
 function restore() {
   try {
-    const stored = JSON.parse(localStorage.getItem(storageKey)) ?? { work: [] };
-    work = new Map(stored.work);
-    // What an earlier round's page saved has since been read as a support.
-    if (stored.round !== data.round) for (const photo of photos) if (photo.given) work.delete(photo.path);
+    const stored = new Map(JSON.parse(localStorage.getItem(storageKey)));
+    work = new Map();
+    for (const photo of photos) {
+      const { label, file } = stored.get(photo.id) ?? {};
+      // What an earlier round's page saved has since been read as a support.
+      if (label && (file === data.file || !photo.given)) work.set(photo.id, label);
+    }
   } catch {
     isKept = false;
   }
@@ -27,23 +33,28 @@ function restore() {
 
 function keep() {
   try {
-    localStorage.setItem(storageKey, JSON.stringify({ round: data.round, work: [...work] }));
+    const stored = new Map(JSON.parse(localStorage.getItem(storageKey))); // it has the work on other photos too
+    for (const { id } of photos) {
+      if (work.has(id)) stored.set(id, { label: work.get(id), file: data.file });
+      else stored.delete(id);
+    }
+    localStorage.setItem(storageKey, JSON.stringify([...stored]));
   } catch {
     isKept = false;
   }
 }
 
-const labelOf = (photo) => work.get(photo.path) ?? photo.label;
-const isChecked = (photo) => work.has(photo.path) || photo.given;
+const labelOf = (photo) => work.get(photo.id) ?? photo.label;
+const isChecked = (photo) => work.has(photo.id) || photo.given;
 const classes = () => [...new Set([...data.classes, ...work.values()])];
 
 /** Give the photos a class. Without one, confirm what they have. */
 function setLabels(chosen, label) {
   chosen = chosen.filter((photo) => label || labelOf(photo));
   if (!chosen.length) return;
-  history.push(chosen.map((photo) => [photo.path, work.get(photo.path)]));
+  history.push(chosen.map((photo) => [photo.id, work.get(photo.id)]));
   for (const photo of chosen) {
-    work.set(photo.path, label || labelOf(photo));
+    work.set(photo.id, label || labelOf(photo));
     selected.delete(photo);
   }
   keep();
@@ -51,12 +62,20 @@ function setLabels(chosen, label) {
 }
 
 function undo() {
-  for (const [path, label] of history.pop() ?? []) {
-    if (label === undefined) work.delete(path);
-    else work.set(path, label);
+  for (const [id, label] of history.pop() ?? []) {
+    if (label === undefined) work.delete(id);
+    else work.set(id, label);
   }
   keep();
   refresh();
+}
+
+function clearWork() {
+  history.push([...work]);
+  work.clear();
+  keep();
+  refresh();
+  say("Your work on this page is cleared. Undo brings it back.");
 }
 
 /** The class that a typed name means: a known one in any case, or else a new one. */
@@ -67,16 +86,23 @@ function typedClass(text) {
 }
 
 function save() {
-  const rows = photos.filter((photo) => work.has(photo.path)).map((photo) => [photo.path, labelOf(photo)]);
+  const rows = photos.filter((photo) => work.has(photo.id));
   if (!rows.length) return say("Confirm or correct a photo first.");
   // The apostrophe keeps a spreadsheet from running a cell as a formula.
   const cell = (text) => `"${text.replace(/^(?='*[=+\-@\t\r])/, "'").replaceAll('"', '""')}"`;
-  const lines = ["path,label", ...rows.map((row) => row.map(cell).join(","))];
-  const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob([lines.join("\n") + "\n"], { type: "text/csv" }));
-  link.download = data.file;
-  link.click();
-  say(`Saved ${rows.length} labels as ${data.file}.`);
+  const lines = rows.map((photo) => [photo.path, labelOf(photo), photo.checksum].map(cell).join(","));
+  const text = (byId("csv").textContent = ["path,label,checksum", ...lines, ""].join("\n"));
+  byId("copy").hidden = false;
+  if (isSandboxed) {
+    byId("copy").open = true;
+    say(`Nothing was saved: this page can't save from here. Copy the text below into a file ${data.file}.`);
+  } else {
+    const link = document.createElement("a");
+    link.href = URL.createObjectURL(new Blob([text], { type: "text/csv" }));
+    link.download = data.file;
+    link.click();
+    say(`Asked your browser to download ${rows.length} labels as ${data.file}.`);
+  }
   byId("next").scrollIntoView();
 }
 
@@ -101,17 +127,17 @@ function makeCard(photo, place) {
   image.onclick = box.onclick = (event) => select(place, event.shiftKey);
   button.onclick = () => setLabels([photo]);
   menu.onchange = () => {
-    const label = menu.value === "new" ? typedClass(prompt("The new class")) : menu.value.slice(1);
-    if (label) setLabels([photo], label);
-    else refresh();
+    if (menu.value !== "new") return setLabels([photo], menu.value.slice(1));
+    selected.clear();
+    select(place);
+    byId("class").focus();
   };
   return card;
 }
 
 function caption(photo) {
-  if (work.has(photo.path)) return labelOf(photo) === photo.label ? "✓ confirmed" : "✓ labelled by you";
-  if (photo.given) return "✓ labelled by you";
-  return photo.label ? `${Math.round(100 * photo.probability)}% ${photo.label}, or ${photo.second}` : "no label yet";
+  if (work.has(photo.id)) return labelOf(photo) === photo.label ? "✓ confirmed" : "✓ labelled by you";
+  return photo.given ? "✓ labelled by you" : photo.caption;
 }
 
 function listClasses() {
@@ -142,6 +168,7 @@ function refresh() {
     card.querySelector("button").disabled = !labelOf(photo);
   });
   byId("undo").disabled = !history.length;
+  byId("clear").disabled = !work.size;
   const warning = isKept ? "" : " This browser can't keep your work, so save before you leave.";
   say(`${photos.filter(isChecked).length} of ${photos.length} checked, ${selected.size} selected.${warning}`);
 }
@@ -192,9 +219,16 @@ function move(steps) {
   cards()[target % PAGE_SIZE]?.focus();
 }
 
+/** Whether the card that keys act on has the focus and can be seen. */
+function isAtCard() {
+  const box = cards()[current]?.getBoundingClientRect();
+  return cards()[current]?.contains(document.activeElement) && box.bottom > 0 && box.top < innerHeight;
+}
+
 /** Label the selected photos, or else the current one, and go on to the next. */
 function act(label) {
   const hadSelection = selected.size > 0;
+  if (!hadSelection && !isAtCard()) return say("Select some photos first.");
   setLabels(hadSelection ? [...selected] : onPage().slice(current, current + 1), label);
   move(hadSelection ? 0 : 1);
 }
@@ -213,7 +247,10 @@ function onKey(event) {
     enter: () => act(),
     " ": () => select(current, event.shiftKey),
     a: selectPage,
-    c: () => byId("class").focus(),
+    c: () => {
+      if (!selected.size && isAtCard()) select(current);
+      byId("class").focus();
+    },
     u: undo,
     s: save,
   };
@@ -227,6 +264,7 @@ function onKey(event) {
 document.addEventListener("keydown", onKey);
 byId("all").onclick = selectPage;
 byId("confirm").onclick = () => (selected.size ? act() : say("Select some photos first."));
+byId("clear").onclick = clearWork;
 byId("undo").onclick = undo;
 byId("save").onclick = save;
 byId("filter").onchange = applyFilter;
@@ -234,6 +272,7 @@ byId("assign").onsubmit = (event) => {
   event.preventDefault();
   const label = typedClass(byId("class").value);
   if (!label) return say("Type a class first.");
+  if (!selected.size) return say("Select some photos first.");
   byId("class").value = "";
   act(label);
 };
@@ -258,6 +297,8 @@ byId("advice").textContent = data.command
   : `Save the CSV, and add the path of ${data.file} to the notebook's parameter support. Then run it again.`;
 byId("command").textContent = data.command;
 byId("command").hidden = !data.command;
+byId("elsewhere").hidden = !isSandboxed;
+window.history.scrollRestoration = "manual"; // the first card has the focus, so it should be in sight
 restore();
 showPage(0);
 cards()[0]?.focus({ preventScroll: true });
