@@ -127,7 +127,7 @@ class Review(ui.VBox):
             self.predictions = table = label_photos(self.classifier, inputs)
         except InputError as error:
             self.predictions, table = None, suggest_photos(self.classifier, inputs, self.count)
-            print(f"Label these photos first. {error}")
+            print(f"There are no labels yet, so the widget shows the photos to label first. {error}")
         else:
             columns = ["path", "label", "probability", "given", "checksum"]
             write_predictions(table[columns], self.out / "predictions.csv")
