@@ -1,6 +1,5 @@
-"""The one error that is the user's to fix, and notices."""
+"""The one error that is the user's to fix."""
 
-import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -11,11 +10,6 @@ class InputError(ValueError):
     def _render_traceback_(self) -> list[str]:
         """In a notebook, the message stands alone."""
         return [f"InputError: {self}"]
-
-
-def notice(text: str) -> None:
-    """One line for the user, kept apart from a command's results."""
-    print(f"fslib: {text}", file=sys.stderr)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 import fslib
 from fslib.bench import own_code, store, weights
-from fslib.errors import notice
+from fslib.bench.progress import notice
 
 PACKAGE = Path(fslib.__file__).parent
 NO_COMPUTATION = ("errors.py", "devices.py", "kernels.py")

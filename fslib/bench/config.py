@@ -10,7 +10,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from fslib.errors import InputError, notice, unknown
+from fslib.bench.progress import notice
+from fslib.errors import InputError, unknown
 
 
 def setting(default: Any, meaning: str, stage: str | None = None, optional: bool = False, **limits: Any) -> Any:

@@ -13,8 +13,9 @@ import torch
 from torch import nn
 
 from fslib.bench import kernels
+from fslib.bench.progress import notice
 from fslib.devices import uses_bf16
-from fslib.errors import InputError, notice
+from fslib.errors import InputError
 from fslib.models import BACKBONES
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, MADV_HUGEPAGE = -1, -3, 14

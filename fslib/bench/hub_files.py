@@ -1,4 +1,4 @@
-"""Loading a model of Hugging Face, with its image processor. It needs the `pretrained` extra."""
+"""Loading a model of Hugging Face, with its image processor. A timm model needs the `pretrained` extra."""
 
 import inspect
 import tempfile
@@ -47,11 +47,8 @@ def load(name: str | Path) -> Loaded:
 @contextmanager
 def loading(source: str) -> Iterator[None]:
     """Turn a failure into one line, and keep transformers from listing the classifier weights that we drop."""
-    extra = f'{source} needs an extra. In the fslib folder: pip install ".[pretrained]"'
-    try:
-        from transformers.utils import logging
-    except ImportError as error:
-        raise InputError(extra) from error
+    from transformers.utils import logging
+
     verbosity = logging.get_verbosity()
     shows_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -61,7 +58,7 @@ def loading(source: str) -> Iterator[None]:
     except InputError:
         raise
     except ImportError as error:
-        raise InputError(extra) from error
+        raise InputError(f'{source} needs an extra. In the fslib folder: pip install ".[pretrained]"') from error
     except store.DAMAGE as error:
         raise InputError(_why_not(source, error)) from error
     finally:

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from fslib.bench import own_code, store
-from fslib.errors import InputError, notice
+from fslib.bench.progress import notice
+from fslib.errors import InputError
 
 # ---- names
 

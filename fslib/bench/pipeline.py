@@ -20,11 +20,11 @@ from fslib.bench.datasets.imageset import ImageSet
 from fslib.bench.experiment import Experiment, as_recorded, resolve, word_vectors
 from fslib.bench.features import Features
 from fslib.bench.model import Model
-from fslib.bench.progress import progress
+from fslib.bench.progress import notice, progress
 from fslib.bench.results import Score
 from fslib.bench.settings import Settings
 from fslib.episodes import EVALUATION_SEED, PROTOCOLS, Sampler, shot_range
-from fslib.errors import InputError, notice, unknown
+from fslib.errors import InputError, unknown
 from fslib.models import HEADS
 from fslib.models.head import Head
 

@@ -1,4 +1,4 @@
-"""A backbone that was trained elsewhere, on other data. It needs the `pretrained` extra."""
+"""A backbone that was trained elsewhere, on other data."""
 
 import inspect
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Progress: a text bar in a terminal and in JupyterLab, and a few lines in a log."""
+"""Notices, and progress: a text bar in a terminal and in JupyterLab, and a few lines in a log."""
 
 import os
 import sys
@@ -12,6 +12,11 @@ from tqdm import tqdm
 T = TypeVar("T")
 LOGGING = "FSLIB_LOGGING"  # set for a kernel whose output ends in a file
 LINES, SECONDS_A_LINE = 10, 30  # the most lines for one piece of work, and the least time between two
+
+
+def notice(text: str) -> None:
+    """One line for the user, kept apart from a command's results."""
+    print(f"fslib: {text}", file=sys.stderr)
 
 
 def is_watched() -> bool:

@@ -24,7 +24,8 @@ import platformdirs
 import safetensors
 from filelock import FileLock, Timeout
 
-from fslib.errors import InputError, notice
+from fslib.bench.progress import notice
+from fslib.errors import InputError
 
 FORMAT = 1
 RECORD, CHECKPOINT, CODE = "stage.json", "checkpoint.pt", "code.txt"

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from fslib.bench import store
-from fslib.errors import InputError, notice
+from fslib.bench.progress import notice
+from fslib.errors import InputError
 
 
 def write(tensors: Mapping[str, Tensor], path: Path, metadata: dict[str, str] | None = None) -> str:

@@ -18,8 +18,8 @@ from fslib.bench import store
 from fslib.bench.datasets import images
 from fslib.bench.datasets.files import checksum
 from fslib.bench.datasets.images import Picture
-from fslib.bench.progress import progress
-from fslib.errors import InputError, notice
+from fslib.bench.progress import notice, progress
+from fslib.errors import InputError
 from fslib.photos.models import PhotoModel
 
 BATCH = 32

@@ -13,7 +13,8 @@ import pandas as pd
 from fslib.bench.datasets import validation
 from fslib.bench.datasets.files import tidy
 from fslib.bench.datasets.source import Source
-from fslib.errors import InputError, listed, notice
+from fslib.bench.progress import notice
+from fslib.errors import InputError, listed
 from fslib.photos.classifier import FOR_EXAMPLES, FOR_NAMES, UNKNOWN, Classifier
 from fslib.photos.examples import MAX_EXAMPLES, Examples, Saved
 from fslib.photos.inputs import Inputs

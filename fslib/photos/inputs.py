@@ -17,8 +17,8 @@ from fslib.bench.datasets.folders import Place
 from fslib.bench.datasets.source import NO_HINTS, TABLE, Hints, Source, account_of, table_of
 from fslib.bench.datasets.tables import LabelTables, Lookup, _steps, checksum_in
 from fslib.bench.datasets.tree import TABLES, Folder, scan
-from fslib.bench.progress import progress
-from fslib.errors import InputError, listed, notice
+from fslib.bench.progress import notice, progress
+from fslib.errors import InputError, listed
 from fslib.photos.examples import Saved
 
 

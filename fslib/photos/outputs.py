@@ -17,8 +17,8 @@ import pandas as pd
 from fslib.bench import store
 from fslib.bench.datasets.files import as_cell, checksum
 from fslib.bench.datasets.tree import IMAGES
-from fslib.bench.progress import progress
-from fslib.errors import InputError, notice
+from fslib.bench.progress import notice, progress
+from fslib.errors import InputError
 
 OUR_TABLE = re.compile(rb"\W*path\W+label\b(\W+probability)?")  # also as a spreadsheet saves it
 OUR_PAGE = re.compile(rb"<!doctype html>.{,60}(<title>fslib review</title>)", re.DOTALL)

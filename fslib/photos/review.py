@@ -18,8 +18,8 @@ import pandas as pd
 from fslib.bench import store
 from fslib.bench.datasets import images
 from fslib.bench.datasets.files import checksum, from_cell, read_csv, tidy
-from fslib.bench.progress import progress
-from fslib.errors import InputError, listed, notice
+from fslib.bench.progress import notice, progress
+from fslib.errors import InputError, listed
 from fslib.photos.classifier import UNKNOWN, Classifier
 from fslib.photos.folders import label_photos, quality, suggest_photos
 from fslib.photos.inputs import Inputs

@@ -5,7 +5,8 @@ import warnings
 from pathlib import Path
 
 from fslib.bench.cli.parameters import declare_table
-from fslib.errors import InputError, notice
+from fslib.bench.progress import notice
+from fslib.errors import InputError
 
 REPEATED = (  # the flags that the review page's next command keeps
     *("query", "support", "classes", "model", "labels", "label_column", "path_column"),

@@ -11,7 +11,8 @@ from fslib.bench.config import Common
 from fslib.bench.datasets import classes, images, imageset, known, readers, tree
 from fslib.bench.datasets.imageset import ImageSet
 from fslib.bench.datasets.source import FEATURES, NO_HINTS, Hints, Source
-from fslib.errors import InputError, listed, notice, unknown
+from fslib.bench.progress import notice
+from fslib.errors import InputError, listed, unknown
 
 REVISION = 3  # of the rules by which a source is read
 HINTS = ("labels", "label_column", "path_column", "skip_unreadable")

@@ -15,10 +15,11 @@ import numpy as np
 from IPython import get_ipython
 
 from fslib.bench import config, hardware, parameters, store
+from fslib.bench.progress import notice
 from fslib.bench.results import Results, check_demo_folder
 from fslib.bench.settings import Settings
 from fslib.bench.shipped import SHIPPED
-from fslib.errors import InputError, notice, unknown
+from fslib.errors import InputError, unknown
 
 PLAIN = (str, int, float, list, tuple, range, dict, Path, np.generic)
 SETS_PROFILE = re.compile(r"^profile *(:[^=\n]+)?=(?!=)", re.MULTILINE)

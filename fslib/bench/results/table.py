@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from fslib.bench import migrate, store
+from fslib.bench.progress import notice
 from fslib.bench.results import npz, pairing
 from fslib.bench.results.estimates import Estimate
 from fslib.bench.results.evaluation import Evaluation, paired
@@ -29,7 +30,7 @@ from fslib.bench.results.rows import (
     typed,
     write_csv,
 )
-from fslib.errors import InputError, notice, unknown
+from fslib.errors import InputError, unknown
 
 
 class Results:

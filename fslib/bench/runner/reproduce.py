@@ -12,6 +12,7 @@ import torch
 
 from fslib.bench import report, store
 from fslib.bench.datasets import known, prepared
+from fslib.bench.progress import notice
 from fslib.bench.report import page
 from fslib.bench.results import Results
 from fslib.bench.results.merging import copy_arrays
@@ -20,7 +21,7 @@ from fslib.bench.results.table import copy_rows, filled_table
 from fslib.bench.runner import agreement, dry_run, jobs, kernel
 from fslib.bench.runner.studies import Run
 from fslib.bench.shipped import SHIPPED
-from fslib.errors import InputError, notice
+from fslib.errors import InputError
 
 
 class Reproduction:

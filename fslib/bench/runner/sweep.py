@@ -16,6 +16,7 @@ from fslib.bench import hardware, pipeline, semi, store
 from fslib.bench.config import in_one_run
 from fslib.bench.experiment import resolve
 from fslib.bench.notebook.plans import check
+from fslib.bench.progress import notice
 from fslib.bench.report.markup import Table
 from fslib.bench.results import Results
 from fslib.bench.results.compare import QUESTION, key_of, minus
@@ -26,7 +27,7 @@ from fslib.bench.runner import dry_run, jobs
 from fslib.bench.runner.grid import Configuration
 from fslib.bench.semi.pipeline import code_of
 from fslib.bench.semi.training import new_network
-from fslib.errors import InputError, notice
+from fslib.errors import InputError
 
 NOTE = (
     "Accuracy in percent, with its 95% interval. Each difference is paired with the best configuration that "
