@@ -1,4 +1,3 @@
-import sys
 from unittest.mock import MagicMock
 
 import numpy as np
@@ -82,9 +81,9 @@ def test_a_model_that_cannot_be_had_is_explained(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(InputError, match="nobody/nothing .* can't be downloaded"):
         Pretrained("nobody/nothing")
-    monkeypatch.setitem(sys.modules, "transformers.utils", None)
+    monkeypatch.setattr(hub_files, "_network", MagicMock(side_effect=ImportError("requires the timm library")))
     with pytest.raises(InputError, match=r'pip install "\.\[pretrained\]"'):
-        Pretrained("dinov2-small")
+        Pretrained("timm/resnet18.a1_in1k")
 
 
 def by_own_processor(network, processor, folder, **more):

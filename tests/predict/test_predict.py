@@ -1,7 +1,6 @@
 import csv
 import re
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -117,14 +116,13 @@ def test_a_finished_run_is_a_model(tiny, tmp_path, changes):
         torch.testing.assert_close(vectors, model.features.vectors, atol=1e-3, rtol=0)
 
 
-def test_bad_input_is_explained(shipped, folders, tmp_path, monkeypatch):
+def test_bad_input_is_explained(shipped, folders, tmp_path):
     support, query = folders
     image = np.zeros((8, 8, 3), np.uint8)
     (tmp_path / "empty").mkdir()
     (query / "owl" / "3.png").write_bytes(b"")
     with pytest.raises(InputError, match="can't be downloaded.*needs a network"):
         Classifier("nobody/nothing")
-    monkeypatch.setitem(sys.modules, "transformers.utils", None)
     faults = {
         "at least 2 classes": lambda: shipped.fit([image], ["fox"]),
         "2 images but 1 labels": lambda: shipped.fit([image] * 2, ["fox"]),
@@ -135,7 +133,6 @@ def test_bad_input_is_explained(shipped, folders, tmp_path, monkeypatch):
         "one label for each image": lambda: shipped.fit([image] * 2, np.eye(2)),
         "Call fit": lambda: Classifier().predict([image]),
         "Did you mean 'dinov2-small'": lambda: Classifier("dinov2"),
-        r"pip install \"\.\[pretrained\]\"": lambda: Classifier("dinov2-small"),
         "is no fslib model": lambda: Classifier(support / "fox" / "0.png"),
         "empty holds no images": lambda: find_photos([support], tmp_path / "empty"),
         "owl/3.png": lambda: shipped.predict(sorted(query.glob("owl/*"))),
