@@ -1,3 +1,4 @@
+import gc
 import os
 
 import numpy as np
@@ -35,6 +36,7 @@ TINY = {
 def pytest_collection_modifyitems(items):
     """The longest test goes first, so that no worker waits for it at the end."""
     items.sort(key=lambda item: not item.name.startswith("test_every_notebook_runs"))
+    gc.freeze()  # all is imported by now, and the collector need not walk it
 
 
 @pytest.fixture(autouse=True)

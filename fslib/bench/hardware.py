@@ -1,6 +1,7 @@
 """Which device runs the work, and the switches that make it fast."""
 
 import ctypes
+import gc
 import os
 import platform
 import shutil
@@ -129,6 +130,7 @@ def _set_allocator(keep: bool) -> None:
 @cache
 def keep_pages() -> None:
     """For our own commands and notebooks: keep freed memory for good, and mark a gigabyte of heap for huge pages."""
+    gc.freeze()  # or the collector would walk all of torch's objects again and again, and for seconds at the exit
     _set_allocator(keep=True)
     if IS_GLIBC:
         libc, size = ctypes.CDLL(None), ctypes.c_size_t(2**30)
