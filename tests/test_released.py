@@ -85,14 +85,19 @@ def test_its_interrupted_training_resumes(before):
     assert points[0]["stage"] == "backbone" and points[0]["step"] == 3
 
 
+def restore(release, sets, home, tmp_path):
+    """Copy a release's store and run, with the first release's `sets` that it used."""
+    shutil.copytree(release / "store", home)
+    shutil.copytree(RELEASED / "store" / sets, home / sets)
+    shutil.copytree(release / "run", tmp_path / "run")
+    sizes = {"epochs": 2, "batch_size": 16, "head_steps": 4, "train_episodes": 8, "episodes": 12, "val_episodes": 6}
+    return fslib.settings("demo", out=tmp_path / "run", n_query=2, **sizes, **SETTINGS)
+
+
 @pytest.fixture
 def second(home, tmp_path):
     """The store and the run of 6eb9925, and the settings that made them."""
-    shutil.copytree(SECOND / "store", home)
-    shutil.copytree(RELEASED / "store/sets/pets", home / "sets/pets")
-    shutil.copytree(SECOND / "run", tmp_path / "run")
-    sizes = {"epochs": 2, "batch_size": 16, "head_steps": 4, "train_episodes": 8, "episodes": 12, "val_episodes": 6}
-    return fslib.settings("demo", out=tmp_path / "run", n_query=2, **sizes, **SETTINGS)
+    return restore(SECOND, "sets/pets", home, tmp_path)
 
 
 def test_the_second_store_is_reused_and_its_rows_are_those_of_today(second, home):
@@ -163,11 +168,7 @@ def test_the_second_interrupted_training_resumes(second):
 @pytest.fixture
 def third(home, tmp_path):
     """The store and the run of c483f72, and the settings that made them."""
-    shutil.copytree(THIRD / "store", home)
-    shutil.copytree(RELEASED / "store/sets", home / "sets")
-    shutil.copytree(THIRD / "run", tmp_path / "run")
-    sizes = {"epochs": 2, "batch_size": 16, "head_steps": 4, "train_episodes": 8, "episodes": 12, "val_episodes": 6}
-    return fslib.settings("demo", out=tmp_path / "run", n_query=2, **sizes, **SETTINGS)
+    return restore(THIRD, "sets", home, tmp_path)
 
 
 def test_the_third_store_is_reused_also_for_a_backbone_in_a_user_s_file(third, home, fits):
