@@ -19,7 +19,7 @@ _HOMES = {
     "bench.model": ["Model", "load_model"],
     "bench.pipeline": ["evaluate", "measure", "search", "train"],
     "bench.notebook": ["notebook_settings"],
-    "bench.results": ["Results"],
+    "bench.results": ["Results", "Score"],
     "photos": ["Classifier"],
 }
 _MODULES = ["augment", "cli", "devices", "evaluation", "models", "notebook", "optim", "report", "semi", "training"]

@@ -43,14 +43,19 @@ def extract(
     rows, size = np.arange(len(images))[... if rows is None else rows], image_size or images.shape[1]
     found = torch.empty(len(rows), sum(encoder.pooled_widths) if pooled else encoder.out_features, device=device)
     for start in progress(range(0, len(rows), batch_size)):
-        pixels, features = send(images[rows[start : start + batch_size]], device), []
-        for scale, mirrored in VIEWS[:views]:
-            x = resize(pixels, round(size * scale))
-            with autocast(device, precision):
-                features.append(encoder.pooled(x.flip(3) if mirrored else x))
-        mean = torch.stack(features).mean(0)
+        mean = mean_of_views(encoder, send(images[rows[start : start + batch_size]], device), size, views, precision)
         found[start : start + batch_size] = mean if pooled else encoder.finish(mean)
     return found
+
+
+def mean_of_views(encoder: Encoder, pixels: Tensor, size: int, views: int, precision: str) -> Tensor:
+    """The pooled features of uint8 (N, H, W, 3) images, before the encoder's last layer."""
+    features = []
+    for scale, mirrored in VIEWS[:views]:
+        x = resize(pixels, round(size * scale))
+        with autocast(pixels.device, precision):
+            features.append(encoder.pooled(x.flip(3) if mirrored else x))
+    return torch.stack(features).mean(0)
 
 
 @torch.no_grad()
@@ -111,7 +116,7 @@ def class_scores(
     progress: Callable[[list[Episodes]], Iterable[Episodes]] = iter,
 ) -> Tensor:
     """(B, Q, n) on the CPU. With `inductive`, no query sees another. `inputs` is as for `train_head`."""
-    nodes = episodes.support.shape[1] + episodes.query.shape[1]
+    nodes = episodes.support.shape[1] + episodes.query.shape[1] + episodes.unlabelled.shape[1]
     size = max(1, NODES_A_BATCH * (1 if vectors.is_cpu else 16) // nodes)
     size = size if head.INPUT == "vectors" else EPISODES_A_STEP[head.INPUT]
     positions, groups = zip(*episodes.by_size(), strict=True)

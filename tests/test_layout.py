@@ -45,7 +45,7 @@ def test_no_files_import_each_other_in_a_circle():
         ("run 02 -p n_shots 5", "Did you mean 'n_shot'"),
         ("run 06 -p device gpu", "Choices: auto"),
         ("reproduce tabel1", "Did you mean 'table1'"),
-        ("run 12", "Unknown notebook"),
+        ("run 77", "Unknown notebook"),
     ],
 )
 def test_help_and_mistakes_need_no_slow_import(arguments, answer, tmp_path):

@@ -14,6 +14,7 @@ from fslib.bench import code_digest, config, model_file, own_code, store, weight
 from fslib.bench.datasets.imageset import ImageSet
 from fslib.bench.pretrained import HubEncoder, Pretrained, is_same
 from fslib.bench.settings import BACKBONE_DEFAULTS, Settings
+from fslib.bench.shipped import SHIPPED
 from fslib.devices import seeded
 from fslib.errors import InputError
 from fslib.models import BACKBONES
@@ -82,7 +83,9 @@ def _find(s: Settings, module: nn.Module | None = None) -> Backbone:
     if own_code.is_spec(s.backbone):
         return _from_code(s.backbone, s.frozen)
     if s.backbone.endswith(".safetensors"):
-        return _saved(Path(s.backbone).expanduser(), s.frozen is not False)
+        path = Path(s.backbone).expanduser()
+        shipped = SHIPPED / "data/backbones" / path
+        return _saved(shipped if shipped.is_file() and not path.exists() else path, s.frozen is not False)
     return _from_hub(s)
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from fslib import evaluation, optim, training
-from fslib.bench import backbones, code_digest, config, features, hardware, methods, start_from, store, trial
+from fslib.bench import backbones, code_digest, config, features, hardware, methods, migrate, start_from, store, trial
 from fslib.bench.backbones import Backbone
 from fslib.bench.datasets import words
 from fslib.bench.datasets.imageset import ImageSet
@@ -31,7 +31,11 @@ BACKBONE_SETTINGS = {
     "fast": ("crop_size", "epochs", "rotations", "batch_size", "loss", "augment"),
     "paper": ("crop_size", "train_episodes", "decay_episodes", "episode_batch", "patience", "train_queries", "augment"),
 }
-TRAINING_OPTIONS = {"fast": set(Head.TRAINING), "paper": {"lr", "weight_decay", "noise", "swaps"}}
+UNLABELLED = ("n_unlabelled", "distractors")  # a head whose TRAINING has these trains on such episodes
+TRAINING_OPTIONS = {
+    "fast": {*Head.TRAINING, *UNLABELLED},
+    "paper": {"lr", "weight_decay", "noise", "swaps", *UNLABELLED},
+}
 PAPER_OPTIONS = {"lr": 1e-3, "weight_decay": 0.0}
 
 
@@ -102,6 +106,7 @@ class Experiment:
         used = {*backbone.settings, *of_head - set(self.method.kind.OPTIONS)}
         used.update(() if backbone.frozen else BACKBONE_SETTINGS[s.recipe])
         used.update(("head_steps", "train_queries") if self.trains_head and not self.is_end_to_end else ())
+        used.update(("scalar_lr",) if self.trains_head and self.is_end_to_end and s.scalar_lr else ())
         of_trainer = TRAINING_OPTIONS[s.recipe] if self.trains_head else set()
         of_trainer = of_trainer if "words" in used else of_trainer - {"noise", "swaps"}
 
@@ -117,6 +122,7 @@ class Experiment:
         if not self.is_end_to_end and backbone.whitening != Encoder.whitening:
             added["features"]["whitening"] = repr(backbone.whitening)
         options = as_recorded({name: x for name, x in self.options.items() if name in of_head | of_trainer})
+        options = migrate.without_implied(self.method.name, options)
         added["head"] |= {"method": self.method.name, "method_revision": self.method.revision, "options": options}
         if "words" in used:  # by name for the reader, and by content
             added["head"] |= {"words": Path(s.words).name, "semantics": self.semantics}
@@ -193,19 +199,21 @@ def word_vectors(data: ImageSet, source: str, is_named: bool, variant: str, mean
 def check_splits(s: Settings, data: ImageSet) -> None:
     """Refuse a data set that is too small for the episodes of some settings, and say what would fit."""
     counts = {split: len(sampler.classes) for split, sampler in data.samplers.items()}
-    split, fewest = min(counts.items(), key=lambda pair: pair[1])
+    fewest = min(counts.values())
     if fewest < 2:
         raise InputError(
             f"{data.name} has {'/'.join(map(str, counts.values()))} train/val/test classes. Training needs 2 or more "
             "in each, so at least 6. To label images from a few examples, use notebook 08 or `fslib predict`."
         )
-    if fewest < s.n_way:
+    ways = dict.fromkeys(counts, s.n_way) | ({} if s.split == "val" else {"val": min(s.n_way, counts["val"])})
+    if short := [split for split in counts if counts[split] < ways[split]]:
+        split = min(short, key=counts.__getitem__)
         raise InputError(
-            f"The {split} split of {data.name} has {fewest} classes, but n_way={s.n_way} needs {s.n_way}. "
-            f"n_way={fewest} would fit."
+            f"The {split} split of {data.name} has {counts[split]} classes, but n_way={s.n_way} needs {s.n_way}. "
+            f"n_way={counts[split]} would fit."
         )
     for split, sampler in data.samplers.items():
-        sampler.check(s.n_way, s.n_shot, s.train_queries if split == "train" else s.n_query)
+        sampler.check(ways[split], s.n_shot, s.train_queries if split == "train" else s.n_query)
 
 
 def _tried(e: Experiment) -> Experiment:

@@ -33,6 +33,11 @@ def current_options(options: dict[str, Any], own: Collection[str]) -> dict[str, 
     return {name if OPTIONS.get(name) in own else OPTIONS.get(name, name): value for name, value in options.items()}
 
 
+def without_implied(method: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Rows and stages of `tpn` that don't name `divide` have divided, so an identity leaves that value out."""
+    return {name: value for name, value in options.items() if (method, name, value) != ("tpn", "divide", 1)}
+
+
 # ---- rows of format 1, which left out some defaults and recorded some settings that had no effect
 
 _FEW_SHOT: dict[str, Any] = {"revisions": {"network": 2, "features": 1, "head": 2, "scores": 1}, "weights": ""}
@@ -163,14 +168,15 @@ _DEFAULTS |= {"tpn": "d5fad4bab5", "hybrid": "55fb8b15fc"}
 def network_keys(e: Experiment) -> list[Any]:
     s, identity = e.s, e.identity("network")
     identities = [identity | revisions for revisions in _older_revisions(e)] or [identity]
-    then = _RECIPES[s.recipe] | _PAPER_OPTIONS | {"loop": ""} | ({"swaps": 0} if s.episode_batch == 1 else {})
+    then = _RECIPES[s.recipe] | _PAPER_OPTIONS | {"loop": "", "scalar_lr": None}
+    then |= {"swaps": 0} if s.episode_batch == 1 else {}
     found = identity | identity.get("options", {})
     if any(found.get(name, value) != value for name, value in then.items() if name != "rotations"):
         return identities  # the first two releases could not have trained it
     keys: list[Any] = [*identities, *(_identity_of_6eb9925(e, each) for each in identities)]
     if e.backbone.spec == s.backbone and e.backbone.revision == 1 and not s.rotations:
         key = [identity["revisions"]["network"], e.data.digest, s.pick(*_NETWORK, *_TRAINING[s.recipe])]
-        defaults = store.digest(_older_options(e.method.kind.resolve({})))
+        defaults = store.digest(_older_options(without_implied(e.method.name, e.method.kind.resolve({}))))
         if s.recipe == "fast":
             keys.append(key)
         elif e.method.revision == 1 and defaults == _DEFAULTS.get(e.method.name):
@@ -202,7 +208,7 @@ def _identity_of_6eb9925(e: Experiment, identity: dict[str, Any]) -> dict[str, A
     found = {name: value for name, value in identity.items() if name not in then or value != then[name]}
     if "method" in found:
         found |= e.s.pick("variant", "layers", "supplementary") if e.method.name == "hybrid" else {}
-        found |= {"options": _older_options(kind.resolve(e.s.options))}
+        found |= {"options": _older_options(without_implied(e.method.name, kind.resolve(e.s.options)))}
         found |= {"words": Path(e.s.words).name, "semantics": e.semantics} if kind.NAMES else {}
     return found
 

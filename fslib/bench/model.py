@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fslib.augment import resize
-from fslib.bench import backbones, hardware, methods, migrate, model_file, own_code, store, trial, weights
+from fslib.bench import backbones, export, hardware, methods, migrate, model_file, own_code, store, trial, weights
 from fslib.bench.datasets import images as pictures
 from fslib.bench.datasets.classes import BUNDLED
 from fslib.bench.datasets.images import Picture
@@ -38,6 +38,7 @@ class Model:
     - `history`: the `stage`, `step`, `loss` and validation `accuracy` of its training, which took `seconds`.
     - `data`, `features`: the set that it was trained on, and that set's `vectors` and `names`. None once loaded.
     - `folder`: its place in the store, or the file that it was loaded from.
+    - `sources`: the text of your own head and backbone, as it was in training.
     """
 
     settings: Settings
@@ -49,6 +50,7 @@ class Model:
     history: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=HISTORY))
     data: ImageSet | None = None
     features: Features | None = None
+    sources: dict[str, str] = field(default_factory=dict)
 
     def _square(self, picture: Picture) -> np.ndarray:
         """A picture as uint8 (size, size, 3), cropped as `prepare` cropped those that the model was trained on."""
@@ -85,6 +87,15 @@ class Model:
         settings = self.metadata["settings"] | {"options": self.head.training_options | self.head.options}
         model_file.write(tensors, self.metadata | {"settings": settings}, path)
         return path
+
+    def export(self, path: str | Path) -> Path:
+        """Write the encoder to one .onnx file, and return its path. It needs the extra `onnx`.
+
+        The input `images` is uint8 (N, size, size, 3), for any N, at the size of the model's training set.
+        The output `vectors` (N, D) is that of `embed` in float32.
+        """
+        blank = np.zeros((self.metadata["source_size"],) * 2, np.uint8)
+        return export.to_onnx(self.encoder, self.settings, self._pixels([blank, blank]), Path(path).expanduser())
 
     def __repr__(self) -> str:
         row, sets = self.metadata["row"], self.metadata["learned_from"].get("sets", ["a set that it doesn't name"])

@@ -7,7 +7,7 @@ from pathlib import Path
 from symtable import symtable
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from fslib.bench import semi
 from fslib.bench.config import Common, Kind, Listed, Text, Validated, unknown_name
@@ -25,6 +25,7 @@ def _by_protocol(given: Any) -> Any:
 
 
 ByProtocol = Annotated[dict[Protocol, Options], BeforeValidator(_by_protocol)]
+Tuned = Annotated[dict[Method, dict[PositiveInt, ByProtocol]], FromJson]
 
 
 class OwnParameters(Validated):
@@ -35,7 +36,12 @@ class OwnParameters(Validated):
     shots: Annotated[list[PositiveInt], Listed] | None = Field(default=None, min_length=1)
     paper_shots: Annotated[list[PositiveInt], Listed] | None = None
     protocols: Annotated[list[Protocol], Listed] | None = Field(default=None, min_length=1)
-    tuned_options: Annotated[dict[Method, dict[PositiveInt, ByProtocol]], FromJson] | None = None
+    tuned_options: Tuned | None = None
+    one_query_options: Tuned | None = None
+    n_unlabelled: PositiveInt | None = None
+    distractors: NonNegativeInt | None = None
+    base_classes: int | None = Field(default=None, ge=3)
+    sessions: PositiveInt | None = None
     max_layers: int | None = Field(default=None, ge=0, le=16)
     query: Text | None = None
     support: Text | list[Text] | None = None

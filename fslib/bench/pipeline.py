@@ -1,6 +1,7 @@
 """From settings to a model, and from a model to scores."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from numbers import Real
@@ -14,7 +15,7 @@ from torch import nn
 
 from fslib import evaluation
 from fslib.bench import backbones, features, hardware, parallel, stages, start_from, store
-from fslib.bench.config import in_one_run, retraining, tell
+from fslib.bench.config import in_one_pass, in_one_run, retraining, tell
 from fslib.bench.datasets import prepared, words
 from fslib.bench.datasets.imageset import ImageSet
 from fslib.bench.experiment import Experiment, as_recorded, resolve, word_vectors
@@ -63,6 +64,8 @@ def evaluate(
     n_way: int | None = None,
     n_shot: int | tuple[int, int] | None = None,
     n_query: int | None = None,
+    n_unlabelled: int = 0,
+    distractors: int = 0,
 ) -> Score:
     """The `Score` of a model as it is in memory. Nothing is read from the store, and nothing is stored.
 
@@ -71,6 +74,7 @@ def evaluate(
     - `dataset`: a set whose images `model.encoder` reads anew. Without it, the head meets `model.features`.
     - `n_way`, `n_shot`, `n_query`: another shape of episode. The row then says what the model was trained for.
       With `n_shot=(1, 5)`, each class draws its number of supports from that range, with both ends included.
+    - `n_unlabelled`, `distractors`: unlabelled images of each class, and further classes that give only such images.
     """
     _checked(protocol)
     fewest, most = shot_range(n_shot) if isinstance(n_shot, tuple | list) else (None, n_shot)
@@ -79,19 +83,25 @@ def evaluate(
     s = model.settings.model_copy(
         update={name: getattr(checked, name) for name in changes if changes[name] is not None}
     )
-    data = model.data if dataset is None else prepared.load(dataset)
+    data = model.data if dataset is None else start_from.described(prepared.load(dataset), s, is_own_set=False)
     if data is None:
         raise InputError("A loaded model brings no data. Name a set, as in evaluate(model, dataset='mini-imagenet').")
     shots = (fewest or s.n_shot, s.n_shot)
-    sampler = data.samplers[s.split].shaped(s.n_way, shots, s.n_query, s.episodes, EVALUATION_SEED, protocol)
+    pool = {"n_unlabelled": n_unlabelled, "distractors": distractors}
+    sampler = data.samplers[s.split].shaped(s.n_way, shots, s.n_query, s.episodes, EVALUATION_SEED, protocol, **pool)
     view = model.features if dataset is None and model.features else _encode(model, s, data)
     row = _row(model, s, data, protocol) | _measured_by(s, view.vectors.device)
     if dataset is not None and "words" in row:
         row["semantics"] = words.digest(data.classes, s.words)
     if fewest not in (None, most):
         row["shot_range"] = [fewest, most]
+    if n_unlabelled:
+        row |= {name: int(count) for name, count in pool.items()}
+        row["uses"] += ["unlabelled images"] if model.head.UNLABELLED else []
+        if not model.head.UNLABELLED:
+            tell(s, f"{row['method']} ignores unlabelled images, so it scores as without them.")
     with hardware.fast(s.precision):
-        return Score.of(row, *_answers(model.head, view, data, sampler))
+        return Score.of(row, *_answers(model.head, view, data, sampler), sources=model.sources)
 
 
 def _answers(
@@ -163,9 +173,11 @@ def _row(model: Model, s: Settings, data: ImageSet, protocol: str) -> dict[str, 
     }
 
 
-def scores_of(e: Experiment, protocols: Sequence[str]) -> list[Score]:
-    """Train and evaluate one seed. The model never leaves this function, so its scores can be cached."""
+def scores_of(e: Experiment, protocols: Sequence[str], test: Mapping[str, Any] | None = None) -> list[Score]:
+    """Train and evaluate one seed. The model never leaves this function, so its usual scores can be cached."""
     model, found = stages.trained_model(e), []
+    if test:
+        return [replace(evaluate(model, protocol, **test), code=e.code("scores")) for protocol in protocols]
     parent = [model.folder.name, store.record(model.folder)["weights"]]
     for protocol in protocols:
         key = [e.identity("scores") | {"protocol": protocol}, *parent]
@@ -174,7 +186,8 @@ def scores_of(e: Experiment, protocols: Sequence[str]) -> list[Score]:
                 stage.record |= {"scores": evaluate(model, protocol).scores.tolist(), **_measured_by(e.s, e.device)}
         row = _row(model, e.s, e.data, protocol) | {name: stage.record[name] for name in ("commit", "device")}
         scores = np.array(stage.record["scores"])
-        found.append(Score.of(row, scores, partial(_predict_again, e, protocol, scores), e.code("scores")))
+        again = partial(_predict_again, e, protocol, scores)
+        found.append(Score.of(row, scores, again, e.code("scores"), model.sources))
     return found
 
 
@@ -196,7 +209,8 @@ def trials_of(e: Experiment, candidates: Iterable[dict[str, Any]]) -> list[Exper
     choices = [e.s.but(options=e.s.options | options).options for options in candidates]
     for options in choices:
         e.method.kind.resolve(options)
-    return [e.but(options=options, split="val", episodes=e.s.val_episodes) for options in choices]
+    n_way = min(e.s.n_way, len(e.data.samplers["val"].classes))
+    return [e.but(options=options, split="val", episodes=e.s.val_episodes, n_way=n_way) for options in choices]
 
 
 def combinations(grid: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
@@ -208,18 +222,36 @@ def measure(
     protocols: Iterable[str] = ("balanced",),
     head: type[Head] | None = None,
     *,
+    test: Mapping[str, Any] | None = None,
+    n_unlabelled: int = 0,
+    distractors: int = 0,
     backbone: nn.Module | None = None,
     loss: Callable[..., Any] | None = None,
     augment: Callable[..., Any] | None = None,
 ) -> list[Score]:
     """Train and evaluate with `s.seeds` seeds, reusing the store. Gives a `Score` for each protocol and seed.
 
-    A method without trained parameters runs with one seed. The rest is as for `train`.
+    A method without trained parameters runs with one seed. `test` holds keywords of `evaluate`, such as
+    `{"n_way": 20, "dataset": "cub"}`. Like `n_unlabelled` and `distractors`, they leave the training as it is.
+    The rest is as for `train`.
     """
     protocols = _checked(protocols)
-    e = resolve(in_one_run(s), head, backbone, loss=loss, augment=augment)
-    found = [scores_of(each, protocols) for each in by_seed(e)]
+    e = resolve(in_one_pass(in_one_run(s)), head, backbone, loss=loss, augment=augment)
+    test = _checked_test(e, {"n_unlabelled": n_unlabelled, "distractors": distractors} | dict(test or {}))
+    found = [scores_of(each, protocols, test) for each in by_seed(e)]
     return [score for by_protocol in zip(*found, strict=True) for score in by_protocol]
+
+
+def _checked_test(e: Experiment, test: dict[str, Any]) -> dict[str, Any]:
+    """The keywords of `evaluate` that say something. Episodes that can't be drawn are refused before any training."""
+    usual = {"split": e.s.split, "dataset": None, **e.s.pick(*SHAPE), "n_unlabelled": 0, "distractors": 0}
+    for name in test.keys() - usual.keys():
+        raise unknown("key of test", name, usual)
+    test = {name: value for name, value in test.items() if value not in (None, usual[name])}
+    shape = usual | test
+    dataset, split = shape.pop("dataset"), e.s.but(split=shape.pop("split")).split
+    (e.data if dataset is None else prepared.load(dataset)).samplers[split].check(**shape)
+    return test
 
 
 def search(
@@ -228,6 +260,7 @@ def search(
     head: type[Head] | None = None,
     *,
     protocols: Iterable[str] = SEARCHED,
+    test: Mapping[str, Any] | None = None,
     backbone: nn.Module | None = None,
     loss: Callable[..., Any] | None = None,
     augment: Callable[..., Any] | None = None,
@@ -235,7 +268,7 @@ def search(
     """The settings whose `options` do best on validation classes, and a table of each candidate's accuracy.
 
     `grid` maps options to their values, and is by default the head's own `GRID`. A notice says if the best value lies
-    at its edge. An accuracy is the mean over the `protocols`. The rest is as for `train`.
+    at its edge. An accuracy is the mean over the `protocols`. The rest is as for `measure`.
     """
     protocols = _checked(protocols)
     e = resolve(in_one_run(s), head, backbone, loss=loss, augment=augment)
@@ -243,7 +276,9 @@ def search(
     if empty := [name for name, values in grid.items() if isinstance(values, str | int | float) or not len(values)]:
         raise InputError(f"A grid gives a list of values for each option, but has none for {empty[0]}.")
     candidates = combinations(grid)
-    found = [np.mean([score.scores for score in scores_of(each, protocols)]) for each in trials_of(e, candidates)]
+    trials = trials_of(e, candidates)
+    test = _checked_test(trials[0], {**(test or {}), "split": "val"})
+    found = [np.mean([score.scores for score in scores_of(each, protocols, test)]) for each in trials]
 
     best = int(np.argmax(found))
     ends = {name: _open_ends(values) for name, values in grid.items()}

@@ -90,6 +90,7 @@ class Settings(Common):
     # The data enter an identity by their digests.
     dataset: Text = setting("mini-imagenet", "a prepared set's name, a folder or an .npz file", min_length=1)
     words: Text = setting("glove", "glove, minilm, a sentence encoder's hub id, or a file of vectors", "head", True)
+    descriptions: Text | None = setting(None, "a CSV of id,name,description, which names the set's classes anew")
 
     # the backbone and its training. A setup enters an identity by the settings that it stands for
     setup: Annotated[str, AfterValidator(_setup)] | None = setting(
@@ -124,6 +125,9 @@ class Settings(Common):
         15_000, "paper recipe: episodes between tenfold cuts of the learning rate", "network", True, ge=1
     )
     episode_batch: int = setting(1, "paper recipe: episodes in a batch", "network", True, ge=1)
+    scalar_lr: float | None = setting(
+        None, "paper recipe: a learning rate of their own for the head's single numbers", "network", True, gt=0
+    )
     patience: int = setting(10, "paper recipe: validations without a gain before it stops", "network", True, ge=1)
 
     # the head and its training

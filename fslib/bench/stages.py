@@ -15,22 +15,23 @@ import pandas as pd
 import torch
 
 from fslib import evaluation, training
-from fslib.bench import features, hardware, hooks, migrate, model_file, parallel, store, trial, weights
+from fslib.bench import features, hardware, hooks, migrate, model_file, parallel, provenance, store, trial, weights
 from fslib.bench.config import retraining
 from fslib.bench.datasets import words
-from fslib.bench.experiment import Experiment
+from fslib.bench.experiment import UNLABELLED, Experiment
 from fslib.bench.features import Features
 from fslib.bench.model import HISTORY, Model
 from fslib.bench.progress import progress
 from fslib.bench.store import Stage
 from fslib.devices import seeded
 from fslib.episodes import VALIDATION_SEED, Sampler
+from fslib.errors import InputError
 from fslib.models.encoder import Encoder
 from fslib.models.head import Head
 from fslib.training.loop import Run
 
 ENCODER, VECTORS, MAPS, HEAD = "encoder.safetensors", "features.safetensors", "maps.npy", "head.safetensors"
-EPISODES_A_VALIDATION = 1500
+EPISODES_A_VALIDATION, STEPS_A_VALIDATION = 1500, 750  # the fewest of each between two validations
 
 OnProgress = Callable[[dict[str, Any]], object] | None
 
@@ -61,7 +62,9 @@ def trained_model(e: Experiment, on_progress: OnProgress = None) -> Model:
     history, s = pd.DataFrame(points, columns=HISTORY), e.s.model_copy()
     s._run = None  # training with these settings again is another run
     seconds = metadata["learned_from"]["seconds"] + stage.record["seconds"]
-    return Model(s, encoder, head.eval(), metadata, stage.folder, seconds, history, e.data, view)
+    sources = provenance.sources(e.backbone.revision, e.backbone.spec)
+    sources |= provenance.sources(e.method.revision, e.method.spec, e.method.kind) if e.method.is_own else {}
+    return Model(s, encoder, head.eval(), metadata, stage.folder, seconds, history, e.data, view, sources)
 
 
 # ---- the backbone
@@ -116,6 +119,7 @@ def _fast_recipe(e: Experiment, encoder: Encoder, options: dict[str, Any]) -> Ru
 
 def _paper_recipe(e: Experiment, encoder: Encoder, head: Head, options: dict[str, Any]) -> Run:
     s = e.s
+    every = max(STEPS_A_VALIDATION, EPISODES_A_VALIDATION // s.episode_batch)
 
     def validate() -> float:
         view = features.encode(s, encoder, type(head), e.data.images, e.data.rows("val"), e.names)
@@ -129,12 +133,13 @@ def _paper_recipe(e: Experiment, encoder: Encoder, head: Head, options: dict[str
         _training_episodes(e),
         steps=-(-s.train_episodes // s.episode_batch),
         lr=e.paper_optimiser.lr,
+        scalar_lr=s.scalar_lr,
         weight_decay=e.paper_optimiser.weight_decay,
         decay_episodes=s.decay_episodes,
         episode_batch=s.episode_batch,
         backbone_optimiser=e.backbone_optimiser,
         validate=validate,
-        every=max(1, min(EPISODES_A_VALIDATION, s.train_episodes // 4) // s.episode_batch),
+        every=max(1, min(every, s.train_episodes // 4 // s.episode_batch)),
         patience=s.patience,
         **options,
     )
@@ -173,9 +178,16 @@ def _feature_stage(e: Experiment, encoder: Encoder, network: Stage) -> Stage:
             if not (is_shipped or e.is_end_to_end):
                 _whiten(e, encoder)
             vectors = torch.tensor(data.images) if is_shipped else features.extract(e.s, encoder, data.images)
+            if not e.backbone.frozen:
+                _check_trained(vectors)
             weights.write(encoder.stored_state(), stage.folder / ENCODER)
             stage.record["weights"] = weights.write({"vectors": vectors.half()}, stage.folder / VECTORS)
     return stage
+
+
+def _check_trained(vectors: torch.Tensor) -> None:
+    if not vectors.std(0).sum() > 1e-4:  # nor is NaN
+        raise InputError("The backbone diverged: its features tell no images apart. Try a lower backbone_lr.")
 
 
 def _whiten(e: Experiment, encoder: Encoder) -> None:
@@ -184,6 +196,8 @@ def _whiten(e: Experiment, encoder: Encoder) -> None:
         mean = torch.from_numpy(data.images[evaluation.whitening_rows(rows)]).mean(0)
         encoder.last.load_state_dict({"weight": torch.eye(len(mean)), "bias": -mean})
         return
+    if not e.backbone.frozen:
+        _check_trained(features.extract(e.s, encoder, data.images, rows[:: len(rows) // 32 + 1]))
     with hardware.fast(e.s.precision, encoder):
         evaluation.fit_whitening(encoder, data.images, data.labels, rows, **features.options(e.s, e.device))
 
@@ -222,11 +236,17 @@ def _finish_head(e: Experiment, head: Head, view: Features, network: Stage, stag
 
 
 def _training_episodes(e: Experiment) -> Sampler:
-    return e.data.samplers["train"].shaped(e.s.n_way, e.s.n_shot, e.s.train_queries, seed=e.s.seed)
+    unlabelled: dict[str, Any] = {name: int(e.options[name]) for name in UNLABELLED if name in e.method.kind.TRAINING}
+    return e.data.samplers["train"].shaped(e.s.n_way, e.s.n_shot, e.s.train_queries, seed=e.s.seed, **unlabelled)
 
 
 def _validation_episodes(e: Experiment) -> Sampler:
-    return e.data.samplers["val"].shaped(e.s.n_way, e.s.n_shot, e.s.n_query, e.s.val_episodes, VALIDATION_SEED)
+    """They are shaped like the training episodes, as far as there are validation classes."""
+    s, sampler, trained = e.s, e.data.samplers["val"], _training_episodes(e)
+    n_way = min(s.n_way, len(sampler.classes))
+    unlabelled: dict[str, Any] = {"n_unlabelled": trained.n_unlabelled}
+    unlabelled["distractors"] = min(trained.distractors, len(sampler.classes) - n_way)
+    return sampler.shaped(n_way, s.n_shot, s.n_query, s.val_episodes, VALIDATION_SEED, **unlabelled)
 
 
 def _validation_accuracy(e: Experiment, head: Head, view: Features) -> float:

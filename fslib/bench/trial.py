@@ -23,7 +23,13 @@ def _episodes(head: Head, s: Settings, encoder: Encoder, word_width: int) -> tup
     if shape := features.input_shape(s, encoder, type(head)):
         support, query = (torch.rand(*x.shape, *shape).to(device) for x in (labels, truth))
         task = replace(task, support=support, query=query, pooled=task)
+    if head.training_options.get("n_unlabelled"):
+        task = _with_unlabelled(task)
     return task, truth.to(device)
+
+
+def _with_unlabelled(task: Task) -> Task:
+    return changed(task, lambda each: {"unlabelled": each.query[:, 1:].roll(1, -1)})
 
 
 def check(name: str, head: Head, s: Settings, encoder: Encoder, word_width: int) -> None:
@@ -67,3 +73,5 @@ def declare_uses(head: Head, s: Settings, encoder: Encoder, word_width: int) -> 
     head.TRANSDUCTIVE = head.TRANSDUCTIVE or depends_on("query", (everything, all_but_first))
     head.NAMES = head.NAMES or depends_on("names", (everything,))
     head._mixes_episodes = depends_on("query", (all_but_first,)) or depends_on("support", (all_but_first,))
+    usual = first_answer(task := _with_unlabelled(task))
+    head.UNLABELLED = depends_on("unlabelled", (everything,))

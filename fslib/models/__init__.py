@@ -1,6 +1,6 @@
 """The networks, as plain PyTorch modules. docs/method.md spells out the equations, whose numbers are the papers' own.
 
-Axes: B episodes, S supports, Q queries, N = S + Q nodes, n classes, D feature width, W word width,
+Axes: B episodes, S supports, Q queries, U unlabelled images, N nodes, n classes, D feature width, W word width,
 A supplementary words.
 """
 
@@ -22,7 +22,8 @@ from fslib.models.heads.matching import Matching
 from fslib.models.heads.prototype import Prototype
 from fslib.models.heads.pt_map import PTMAP
 from fslib.models.heads.relation import Relation
-from fslib.models.heads.tpn import TPN
+from fslib.models.heads.soft_kmeans import SoftKMeans
+from fslib.models.heads.tpn import TPN, PublishedTPN
 from fslib.models.resnet12 import ResNet12, ResNet12Plus
 from fslib.models.scuttle import GCN, Scuttle, Tapped, cnn3, knn_graph
 
@@ -42,7 +43,9 @@ HEADS: dict[str, type[Head]] = {
     "prototype": Prototype,
     "pt-map": PTMAP,
     "relation": Relation,
+    "soft-kmeans": SoftKMeans,
     "tpn": TPN,
+    "tpn-published": PublishedTPN,
 }
 _PUBLIC = (Encoder, *BACKBONES.values(), *HEADS.values(), Scuttle, Tapped, GCN, cnn3, knn_graph)
 __all__ = [each.__name__ for each in _PUBLIC]

@@ -108,7 +108,7 @@ class Encoder(nn.Module):
     def maps(self, images: Tensor) -> Tensor:
         """(N, 3, H, W) -> (N, C, h, w): the backbone's feature maps. A vector counts as a map of one pixel."""
         maps = self.backbone(images)
-        if not isinstance(maps, Tensor) or maps.ndim not in (2, 4) or len(maps) != len(images):
+        if not isinstance(maps, Tensor) or maps.ndim not in (2, 4) or maps.shape[0] != images.shape[0]:
             found = f"shape {tuple(maps.shape)}" if isinstance(maps, Tensor) else f"a {type(maps).__name__}"
             raise InputError(
                 f"A backbone must give vectors (N, D) or maps (N, C, H, W), but for {len(images)} images gave {found}."

@@ -32,6 +32,7 @@ class Task:
     - `names` (B, n, W): the word vectors of the classes. A class without a name has zeros.
     - `noise` (B, n, W): in training only. Add it to the names, or a head may learn them by heart.
     - `pooled`: for a head on maps or images, the same task on unit vectors.
+    - `unlabelled` (B, U, ...): further images, which may be of none of the classes. None where there are none.
     """
 
     support: Tensor
@@ -40,11 +41,17 @@ class Task:
     names: Tensor
     noise: Tensor | None = None
     pooled: "Task | None" = None
+    unlabelled: Tensor | None = None
 
     @property
     def onehot(self) -> Tensor:
         """The supports' labels as (B, S, n)."""
         return (self.labels[..., None] == torch.arange(self.names.shape[1], device=self.labels.device)).float()
+
+    @property
+    def unknown(self) -> Tensor:
+        """The queries, followed by any unlabelled images: (B, Q + U, ...)."""
+        return self.query if self.unlabelled is None else torch.cat([self.query, self.unlabelled], 1)
 
     def class_means(self, values: Tensor) -> Tensor:
         """Average `values` (B, S, ...) over the supports of each class. Gives (B, n, ...)."""
@@ -55,12 +62,15 @@ class Task:
 
 def make_task(episodes: Episodes, vectors: Tensor, names: Tensor, inputs: Inputs | None = None) -> Task:
     """Episodes as a head sees them, given all images' `vectors` (N, D) and all classes' `names` (classes, W)."""
-    support, query = (F.embedding(send(rows, vectors.device), vectors) for rows in (episodes.support, episodes.query))
     labels, classes = send(episodes.support_labels, vectors.device), send(episodes.classes, vectors.device)
-    task = Task(support, labels, query, names.to(vectors.device)[classes])
-    if inputs is None:
-        return task
-    return replace(task, support=inputs(episodes.support.numpy()), query=inputs(episodes.query.numpy()), pooled=task)
+
+    def task(read: Callable[[Tensor], Tensor], pooled: Task | None = None) -> Task:
+        unlabelled = read(episodes.unlabelled) if episodes.unlabelled.numel() else None
+        named = names.to(vectors.device)[classes]
+        return Task(read(episodes.support), labels, read(episodes.query), named, None, pooled, unlabelled)
+
+    on_vectors = task(lambda rows: F.embedding(send(rows, vectors.device), vectors))
+    return on_vectors if inputs is None else task(lambda rows: inputs(rows.numpy()), on_vectors)
 
 
 def changed(task: Task, change: Callable[[Task], dict[str, Any]]) -> Task:
@@ -101,7 +111,8 @@ class Head(nn.Module):
     - `TRAINING`: the defaults of the trainer's options, such as `TRAINING = fslib.Head.TRAINING | {"lr": 1e-3}`. An
       instance has their values in `training_options`.
     - `GRID`: for some options, the values that `search` tries.
-    - `TRANSDUCTIVE`, `NAMES`: whether a query's answer depends on the other queries, and on the class names.
+    - `TRANSDUCTIVE`, `NAMES`, `UNLABELLED`: whether a query's answer depends on the other queries, on the class names,
+      and on the unlabelled images.
     - `TITLE`: its name in a manuscript.
     """
 
@@ -112,6 +123,7 @@ class Head(nn.Module):
     GRID: dict[str, Sequence[Any]] = {}
     TRANSDUCTIVE = False
     NAMES = False
+    UNLABELLED = False
     TITLE = ""
     REVISION = 1  # goes up when a built-in head's behaviour changes, so that its rows are told apart
     _mixes_episodes = False  # whether an answer depends on the other episodes of a batch, as with batch statistics
@@ -169,9 +181,9 @@ def infer(head: Head, task: Task, inductive: bool = False) -> Tensor:
     with torch.set_grad_enabled(not type(head).__module__.startswith("fslib.")):
         if not head._mixes_episodes:
             return (head.forward_inductive(task) if inductive else head(task)).detach()
-        fields, found = ("support", "labels", "query", "names"), []
+        found = []
         for number in range(len(task.labels)):
-            alone = changed(task, lambda x: {name: getattr(x, name)[number, None] for name in fields})  # noqa: B023
+            alone = _each_episode(task, lambda x: x[number, None])  # noqa: B023
             found.append(one_by_one(head, alone, at_once=1) if inductive else head(alone))
         return torch.cat(found).detach()
 
@@ -185,8 +197,8 @@ class AdaptedHead(Head):
         self.adapter = mlp(self.width, 256, self.width, zero_init=True)
 
     def adapted(self, task: Task) -> Task:
-        support, query = (unit(x + self.adapter(x)) for x in (task.support, task.query))
-        return replace(task, support=support, query=query)
+        images = {name: getattr(task, name) for name in ("support", "query", "unlabelled")}
+        return replace(task, **{name: unit(x + self.adapter(x)) for name, x in images.items() if x is not None})
 
     def classify(self, task: Task) -> Tensor:
         raise NotImplementedError
@@ -206,7 +218,12 @@ def one_by_one(classify: Callable[[Task], Tensor], task: Task, at_once: int = 4)
 
 
 def _single_queries(task: Task, columns: slice) -> Task:
-    query = task.query[:, columns]
-    support, labels, names = (x.repeat_interleave(query.shape[1], 0) for x in (task.support, task.labels, task.names))
+    some = changed(task, lambda each: {"query": each.query[:, columns]})
+    single = _each_episode(some, lambda x: x.repeat_interleave(some.query.shape[1], 0))
     pooled = task.pooled and _single_queries(task.pooled, columns)
-    return Task(support, labels, query.flatten(0, 1)[:, None], names, pooled=pooled)
+    return replace(single, query=some.query.flatten(0, 1)[:, None], pooled=pooled)
+
+
+def _each_episode(task: Task, pick: Callable[[Tensor], Tensor]) -> Task:
+    """A task whose episodes are picked or repeated, in all of its tensors alike."""
+    return changed(task, lambda each: {name: pick(x) for name, x in vars(each).items() if isinstance(x, Tensor)})

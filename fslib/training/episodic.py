@@ -1,12 +1,11 @@
 """Training on episodes: a head on fixed features, or the paper's way, with its backbone."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fslib import optim
 from fslib.augment import DRAWS, Augment, as_images, augment
@@ -55,8 +54,8 @@ def train_head(
     def loss(step: int, random: np.random.Generator) -> Tensor:
         n_way, n_shot, n_query = sampler.n_way, sampler.n_shot, int(random.integers(1, sampler.n_query + 1))
         if options["variety"]:  # one head for every shape of episode
-            n_way = min(int(random.choice([2, 5, 5, 5, 10])), len(sampler.classes))
-            n_shot = min(int(random.choice([1, 1, 2, 5])), int(sampler.sizes.min()) - n_query)
+            n_way = min(int(random.choice([2, 5, 5, 5, 10])), len(sampler.classes) - sampler.distractors)
+            n_shot = min(int(random.choice([1, 1, 2, 5])), int(sampler.sizes.min()) - n_query - sampler.n_unlabelled)
         protocol = "unbalanced" if random.random() < options["unbalanced"] else "balanced"
         episodes = sampler.draw(sampler.seed, range(step * batch, (step + 1) * batch), n_way, n_shot, n_query, protocol)
         task = with_word_noise(make_task(episodes, vectors, names, inputs), head, random, batch)
@@ -83,6 +82,7 @@ def train_end_to_end(
     steps: int,
     *,
     lr: float = 1e-3,
+    scalar_lr: float | None = None,
     weight_decay: float = 0.0,
     decay_episodes: int = 15_000,
     episode_batch: int = 1,
@@ -96,7 +96,7 @@ def train_end_to_end(
     """The paper's recipe: encoder and head together, with Adam, on a shaped sampler's episodes of uint8 `images`.
 
     A step has `episode_batch` episodes, and the learning rate falls tenfold after every `decay_episodes`.
-    The other keywords are as for `pretrain`.
+    `scalar_lr` is a learning rate of their own for the head's single numbers. The other keywords are as for `pretrain`.
     """
     if np.ndim(sampler.n_shot):
         raise InputError(f"Training needs one n_shot, not the range {sampler.n_shot}.")
@@ -105,23 +105,29 @@ def train_end_to_end(
 
     def loss(step: int, random: np.random.Generator) -> Tensor:
         episodes = sampler.batch(share(step * episode_batch + np.arange(episode_batch)))
-        rows, supports = torch.cat([episodes.support, episodes.query], 1).numpy(), episodes.support.shape[1]  # (B, N)
+        parts = [episodes.support, episodes.query, episodes.unlabelled]
+        rows, sizes = torch.cat(parts, 1).numpy(), [part.shape[1] for part in parts]  # (B, N)
         draws = send(share(random.random((episode_batch, rows.shape[1], DRAWS), np.float32)), device)
         crops = augment(read(rows.flatten()), draws.flatten(0, 1), crop_size or images.shape[1])
         if len(crops) != rows.size:
             raise InputError("With recipe=paper, augment must give one view of each image.")
         with autocast(device, precision):
             maps, pooled = encoder.maps_and_pooled(crops)
-        nodes = encoder.finish(torch.cat(pooled, 1)).unflatten(0, rows.shape)  # (B, N, D)
-
         labels, classes = send(episodes.support_labels, device), send(episodes.classes, device)
-        task = Task(nodes[:, :supports], labels, nodes[:, supports:], names[classes])
+
+        def as_task(features: Tensor, pooled: Task | None = None) -> Task:
+            support, query, unlabelled = features.unflatten(0, rows.shape).split(sizes, 1)
+            return Task(support, labels, query, names[classes], None, pooled, unlabelled if sizes[2] else None)
+
+        task = as_task(encoder.finish(torch.cat(pooled, 1)))
         if head.map_shape and head.INPUT == "maps":  # at the size that evaluation gives them
-            maps = shrink_maps(maps, head.map_shape).unflatten(0, rows.shape)
-            task = replace(task, support=maps[:, :supports], query=maps[:, supports:], pooled=task)
+            task = as_task(shrink_maps(maps, head.map_shape), task)
         return head.loss(with_word_noise(task, head, random, episode_batch, share), send(episodes.query_labels, device))
 
     adam = optim.Optimiser("adamw", lr, weight_decay)
-    optimisers = optim.build([(encoder, backbone_optimiser or adam), (head, adam)], precision)
+    is_quick = {x: scalar_lr is not None and x.ndim == 0 for x in head.parameters()}
+    others, scalars = (nn.ParameterList(x for x in is_quick if is_quick[x] == wanted) for wanted in (False, True))
+    quick = optim.Optimiser("adamw", scalar_lr or 0.0, weight_decay)
+    optimisers = optim.build([(encoder, backbone_optimiser or adam), (others, adam), (scalars, quick)], precision)
     loop = {"schedule": lambda step: 0.1 ** (step * episode_batch // decay_episodes), "seed": sampler.seed, **loop}
     return fit(loss, {"encoder": encoder, "head": head}, optimisers, steps, **loop)

@@ -76,7 +76,8 @@ def fit(
         point = {"step": step + 1, "loss": torch.stack(losses).mean().item()}
         losses.clear()
         if not math.isfinite(point["loss"]):
-            raise InputError(f"The loss is {point['loss']} at step {step + 1}. Try a lower learning rate.")
+            cause = f"the loss is {point['loss']} at step {step + 1}"
+            raise InputError(f"The {next(iter(modules))} diverged: {cause}. Try a lower learning rate.")
         if validate:
             model.eval()
             point["accuracy"] = float(validate())

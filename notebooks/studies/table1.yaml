@@ -5,7 +5,7 @@ dataset: mini-imagenet
 setup: conv4-long
 seeds: 5
 protocols: [balanced]
-methods: [matching, prototype, gnn, tpn, feat, am3, pt-map, alpha-tim, hybrid]
+methods: [matching, prototype, gnn, tpn-published, tpn, feat, am3, pt-map, alpha-tim, hybrid]
 tuned_options:
   matching: {1: {scale: 1.5}, 5: {scale: 6}}
   prototype: {1: {cosine: 0}, 5: {cosine: 0}}

@@ -20,4 +20,7 @@ study:
   notebook: 03_compare_methods.ipynb
   runs:
     - cost: about 45 minutes on two cores for the backbone, then about 20 on one with 5 seeds and the search
-    - changes: {dataset: tiered-imagenet, tuned_options: {}}
+    - changes:
+        dataset: tiered-imagenet
+        methods: [matching, prototype, gnn, tpn-published, tpn, feat, am3, pt-map, alpha-tim, hybrid]
+        tuned_options: {}

@@ -83,7 +83,7 @@ def test_identical_images_and_missing_names_give_numbers(head, task):
 
 
 def test_a_task_has_no_place_for_query_labels_or_names():
-    assert [field.name for field in fields(Task)] == ["support", "labels", "query", "names", "noise", "pooled"]
+    assert {x.name for x in fields(Task)} == {"support", "labels", "query", "names", "noise", "pooled", "unlabelled"}
 
 
 def test_a_mistyped_option_is_refused():

@@ -1,7 +1,7 @@
 """The class table of a set: each class's names and its few-shot split."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -49,17 +49,28 @@ def add_names(source: Source, files: list[str], others: tuple[str, ...]) -> None
     for path in (path for path in map(Path, files) if path.name.lower() == "words.txt"):
         rows = read_rows(path).values()
         source.names |= {ids[id_]: ", ".join(names) for id_, *names in rows if id_ in ids and any(names)}
-    given: dict[str, str] = {}
-    for path in (path for path in map(Path, files) if path.name.lower() == "names.csv"):
-        table = read_names(path)
-        for line, id_, name, description in table[table["id"].isin(ids)].itertuples():
-            if name and given.setdefault(ids[id_], name) != name:
-                raise InputError(f"{path}, line {line}, gives {id_!r} a second name: {name!r}, {given[ids[id_]]!r}.")
-            if description:
-                source.descriptions[ids[id_]] = description
-        if strangers := listed((repr(id_) for id_ in table["id"] if id_ not in ids), 5):
-            source.warnings.append(f"{path} has ids that match no class: {strangers}.")
+    tables = [path for path in map(Path, files) if path.name.lower() == "names.csv"]
+    given, descriptions, strangers = names_in(tables, ids.values())
     source.names |= given
+    source.descriptions |= descriptions
+    source.warnings += strangers
+
+
+def names_in(paths: list[Path], classes: Iterable[str]) -> tuple[dict[str, str], dict[str, str], list[str]]:
+    """What some CSVs of id, name and description say of some classes, and warnings of the ids that match none."""
+    ids, warnings = {tidy(id_): id_ for id_ in classes}, []
+    found: dict[str, dict[str, str]] = {"name": {}, "description": {}}
+    for path in paths:
+        table = read_names(path)
+        for line, id_, *cells in table[table["id"].isin(ids)].itertuples():
+            for (kind, known), text in zip(found.items(), cells, strict=True):
+                if text and known.setdefault(ids[id_], text) != text:
+                    raise InputError(
+                        f"{path}, line {line}, gives {id_!r} a second {kind}: {text!r}, {known[ids[id_]]!r}."
+                    )
+        if strangers := listed((repr(id_) for id_ in table["id"] if id_ not in ids), 5):
+            warnings.append(f"{path} has ids that match no class: {strangers}.")
+    return found["name"], found["description"], warnings
 
 
 def read_names(path: Path) -> pd.DataFrame:

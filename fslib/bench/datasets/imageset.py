@@ -140,6 +140,14 @@ def read(folder: Path) -> ImageSet:
     return ImageSet(name, folder, layout, digest, table, pixels, labels, parts, record.get("origin", {}), files)
 
 
+def classes_of(folder: Path) -> pd.DataFrame | None:
+    """The class table of a prepared set, without a check of its images. None if there is no such set."""
+    try:
+        return pd.DataFrame(store.read_record(folder / "set.json", FEATURES_FORMAT)["classes"])
+    except store.DAMAGE:
+        return None
+
+
 def _start_of_digest(labels: np.ndarray, parts: np.ndarray, table: pd.DataFrame) -> "hashlib._Hash":
     """The pixels follow, so a set's digest is also their checksum."""
     return hashlib.sha256(labels.tobytes() + parts.tobytes() + "".join(table["split"]).encode())

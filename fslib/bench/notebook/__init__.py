@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -119,18 +120,20 @@ def setup_name(s: Settings) -> str:
     return ", ".join([s.setup or s.backbone, *profile, *changed])
 
 
-def tuned(s: Settings, results: Results, protocol: str | None = None) -> tuple[Settings, pd.DataFrame]:
+def tuned(s: Settings, results: Results, protocol: str | None = None, **test: Any) -> tuple[Settings, pd.DataFrame]:
     """Settings with their method's best options on validation classes, and the winning line of the search.
 
     A method that reads the other queries is searched for the `protocol`, if one is given. All that the search tried
-    is stored in `results`. Without a grid there is no search.
+    is stored in `results`. Without a grid there is no search. Further keywords shape the episodes, as for `evaluate`.
     """
     method = methods.find(s.method)
     grid, protocols = search_of(s, method, protocol)
     if not grid:
         return s, pd.DataFrame()
-    best, tried = search(s, grid, protocols=protocols)
-    tried = tried.assign(backbone=setup_name(s), n_shot=s.n_shot, method=method.name)
+    protocols = [protocol] if protocol and test else protocols
+    best, tried = search(s, grid, protocols=protocols, test=test)
+    searched = ", ".join([setup_name(s), *(f"{name}={value}" for name, value in test.items())])
+    tried = tried.assign(backbone=searched, n_shot=s.n_shot, method=method.name)
     tried["protocol"] = protocol if len(protocols) == 1 else ANY_PROTOCOL
     add_trials(results, load_data(s).name, tried)
     return best, tried.nlargest(1, "accuracy")

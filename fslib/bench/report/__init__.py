@@ -12,7 +12,7 @@ from fslib.bench import store
 from fslib.bench.report import arrays, claims, papers, plots, tables
 from fslib.bench.report.markup import Table
 from fslib.bench.report.names import published, title
-from fslib.bench.report.pictures import as_image
+from fslib.bench.report.pictures import Drawn, as_image
 from fslib.bench.report.style import theme
 from fslib.bench.report.tables import accuracy_table
 from fslib.bench.report.verdicts import outcome, verdict, with_intervals
@@ -54,12 +54,20 @@ def _plot(results: Results, rows: pd.DataFrame, style: str) -> Figure:
     return plots.accuracies(results, rows, titles, style == "paper")
 
 
+def _save_layout(results: Results, name: str, rows: pd.DataFrame, folder: Path, stem: str, style: str) -> list[Path]:
+    shown = papers.laid_out(results, name, rows)
+    figure = next((each.figure for each in shown if isinstance(each, Drawn)), None)
+    return _save([each for each in shown if isinstance(each, Table)], figure, folder, stem, style)
+
+
 def _draw_rows(results: Results, rows: pd.DataFrame, folder: Path, style: str) -> list[Path]:
     """The table and the plot of one experiment's rows on one data set."""
     if rows.empty:
         return []
     name, dataset = rows.iloc[0][["experiment", "dataset"]]
     stem = f"{name}-rows-{dataset}" if name in OF_ARRAYS else f"{name}-{dataset}"
+    if name in papers.EXPERIMENTS:
+        return _save_layout(results, name, rows, folder, stem, style)
     return _save(tables.tables(results, rows, style == "paper"), _plot(results, rows, style), folder, stem, style)
 
 
@@ -73,6 +81,10 @@ def _draw_arrays(results: Results, name: str, dataset: str, folder: Path, style:
 
 def _draw_study(results: Results, study: str, folder: Path, style: str) -> list[Path]:
     rows, paths = matching(results.table, study=study), []
+    if len(rows) and (name := rows["experiment"].iloc[0]) in papers.EXPERIMENTS:
+        return _save_layout(results, name, rows, folder / EXTRA, study, style)
+    if study == "table1" and len(rows):
+        paths += _save_layout(results, "gap", rows, folder / EXTRA, "gap", style)
     if study in ("claims", *papers.STUDIES):
         figure = _plot(results, rows, style) if study in ("table3", "figure3") and len(rows) else None
         if study == "table1":
@@ -93,7 +105,7 @@ def study_tables(results: Results, name: str) -> list[Table]:
     if name not in papers.STUDIES:
         raise unknown("study", name, ["claims", *papers.STUDIES])
     rows = matching(results.table, study=name)
-    found = [papers.table(results, name, rows)] if len(rows) else []
+    found = [papers.laid_out(results, name, rows)] if len(rows) else []
     return [table for table in found if len(table.cells)]
 
 

@@ -15,6 +15,7 @@ from fslib.models import HEADS
 
 FIRST = ("dataset", "setup", "backbone", "n_labels", "n_shot", "method", "variant", "layers")  # of the columns
 HEADINGS = {"n_shot": "shots", "n_way": "ways", "n_query": "queries per class", "n_labels": "labels"}
+HEADINGS |= {"n_unlabelled": "unlabelled per class"}
 # A setting gets no column where the one that it follows tells the lines apart already.
 FOLLOWS = {"data": "dataset", "semantics": "words", "method_revision": "method", "pretraining": "recipe"}
 FOLLOWS |= dict.fromkeys(("backbone_revision", "weights", "frozen", "whitening"), "backbone")
@@ -25,7 +26,7 @@ DIGESTS |= {"loss": "own loss", "augment": "own augmentation"}
 # A caption gives the training where no setup does, and any departure from the usual.
 TRAINING = ("backbone", "recipe", "image_size", "width", "epochs", "train_episodes", "steps")
 USUAL = {"variant": "full", "supplementary": "training", "words": "glove", "transfer": "", "shot_range": ""}
-USUAL |= {"k": "5", "shift": "normalised"}
+USUAL |= {"n_unlabelled": "0", "distractors": "0", "k": "5", "shift": "normalised"}
 
 
 @dataclass(frozen=True, eq=False)

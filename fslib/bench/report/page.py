@@ -117,8 +117,8 @@ def of_studies(results: Results, studies: Sequence[str]) -> str:
     for study in studies:
         for path in (results.folder / f"{study}.md", results.folder / report.EXTRA / f"{study}.md"):
             parts += [_html(path.read_text(encoding="utf-8"))] if path.exists() else []
-        if (path := results.folder / f"{study}.png").exists():
-            parts.append(_picture(base64.b64encode(path.read_bytes()).decode(), f"The figure of {study}"))
+            if (path := path.with_suffix(".png")).exists():
+                parts.append(_picture(base64.b64encode(path.read_bytes()).decode(), f"The figure of {study}"))
     return "\n".join(parts)
 
 

@@ -1,22 +1,25 @@
-"""The papers' own tables. Notebook 07 lays them out, in the cells tagged `layout`, where a reader can edit them."""
+"""Tables that a notebook lays out, in the cells tagged `layout`, where a reader can edit them."""
 
 import json
 from typing import Any
 
 import pandas as pd
 
-from fslib.bench.report.markup import Table
 from fslib.bench.results import Results
 from fslib.bench.shipped import SHIPPED
 
-NOTEBOOK = SHIPPED / "notebooks" / "07_report.ipynb"
-STUDIES = ("table1", "table2", "table3", "figure3", "scuttle")  # the notebook defines a function for each
+STUDIES = ("table1", "table2", "table3", "figure3", "scuttle")  # the papers' own. Notebook 07 has a function for each
+EXPERIMENTS = {  # those with a notebook of their own, which has a function of that name
+    "incremental": "11_incremental.ipynb",
+    "unlabelled": "12_unlabelled_images.ipynb",
+    "one-query": "13_one_query.ipynb",
+}
 
 
-def table(results: Results, study: str, rows: pd.DataFrame) -> Table:
-    """The table of one study's rows."""
-    defined: dict[str, Any] = {}
-    for number, cell in enumerate(json.loads(NOTEBOOK.read_text(encoding="utf-8"))["cells"], 1):
+def laid_out(results: Results, name: str, rows: pd.DataFrame) -> Any:
+    """What the function of this name makes of some rows: a paper's table, or a list of tables and pictures."""
+    path, defined = SHIPPED / "notebooks" / EXPERIMENTS.get(name, "07_report.ipynb"), dict[str, Any]()
+    for number, cell in enumerate(json.loads(path.read_text(encoding="utf-8"))["cells"], 1):
         if "layout" in cell["metadata"].get("tags", []):
-            exec(compile("".join(cell["source"]), f"{NOTEBOOK}, cell {number}", "exec"), defined)
-    return defined[study](results, rows)
+            exec(compile("".join(cell["source"]), f"{path}, cell {number}", "exec"), defined)
+    return defined[name.replace("-", "_")](results, rows)

@@ -1,4 +1,4 @@
-"""Pictures that explain, as opposed to figures of results. They show in a notebook and are not stored."""
+"""Pictures that a notebook shows. Only those of a `layout` cell are stored."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -13,10 +13,15 @@ from matplotlib.figure import Figure
 from fslib.bench.report.style import COLOURS, matrix, panels, shortened, theme
 
 
+class Drawn(Image):
+    figure: Figure  # from which a report saves it
+
+
 def as_image(figure: Figure, title: str) -> Image:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png")
-    return Image(buffer.getvalue(), retina=True, alt=title)
+    figure.savefig(buffer := io.BytesIO(), format="png")
+    image = Drawn(buffer.getvalue(), retina=True, alt=title)
+    image.figure = figure
+    return image
 
 
 @theme()
@@ -81,7 +86,7 @@ def heat_map(values: Any, rows: Sequence[str], columns: Sequence[str], title: st
 @theme()
 def curves(x: Sequence[float], lines: Mapping[str, Sequence[float]], labels: tuple[str, str], title: str) -> Image:
     """Plot named `lines` over `x`. `labels` name the two axes."""
-    figure, grid = panels(1, 1, 5, 2.6, title)
+    figure, grid = panels(1, 1, 5, 2.2 + 0.2 * len(lines), title)
     for (name, values), colour in zip(lines.items(), COLOURS, strict=False):
         grid[0, 0].plot(x, values, marker="o", color=colour, label=name)
     grid[0, 0].set(xlabel=labels[0], ylabel=labels[1], xticks=x)
@@ -95,7 +100,7 @@ def bars(values: Any, names: Sequence[str], label: str, title: str, errors: Any 
     figure, grid = panels(1, 1, 5.5, 0.7 + 0.2 * len(names), title)
     colours = [COLOURS[0] if value >= 0 else COLOURS[3] for value in values]
     grid[0, 0].barh(range(len(names)), values, xerr=errors, color=colours, error_kw={"linewidth": 0.8})
-    grid[0, 0].set_yticks(range(len(names)), [*map(shortened, names)])
+    grid[0, 0].set_yticks(range(len(names)), [shortened(name, 48) for name in names])
     grid[0, 0].set(xlabel=label, ylim=(len(names) - 0.4, -0.6))
     grid[0, 0].grid(False, axis="y")
     return as_image(figure, title)

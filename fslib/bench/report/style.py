@@ -39,8 +39,9 @@ PAPER = SCREEN | dict.fromkeys(SIZES, 8) | {"font.family": "STIXGeneral", "figur
 
 
 @contextmanager
-def theme(style: str = "screen") -> Iterator[None]:
-    """Draw and save figures inside this. Characters that the font lacks get one notice in all."""
+def theme(style: str | None = None) -> Iterator[None]:
+    """Draw and save figures inside this, by default in the style in force. Missing characters get one notice in all."""
+    style = _style.get() if style is None else style
     if style not in STYLES:
         raise unknown("style", style, STYLES)
     settings: Any = ["seaborn-v0_8-whitegrid", "seaborn-v0_8-paper", PAPER if style == "paper" else SCREEN]

@@ -10,9 +10,10 @@ from fslib.bench.report.lines import Line, labels, lines_of, shared
 from fslib.bench.report.markup import Table
 from fslib.bench.report.verdicts import INTERVALS, outcome, with_intervals
 from fslib.bench.results import Estimate, Results
-from fslib.bench.results.pairing import differing
+from fslib.bench.results.pairing import differing, with_followers
 from fslib.bench.results.rows import identity, settings_of
 from fslib.bench.results.table import matching
+from fslib.models import HEADS
 
 SUBJECTS = {
     "comparison": "Methods compared",
@@ -22,7 +23,10 @@ SUBJECTS = {
     "self-training": "SCUTTLE, trained longer",
 }
 PROTOCOLS = ("balanced", "unbalanced", "inductive", "shuffled", "sorted")
-TASK = ("dataset", "data", "split", "n_way", "n_shot", "shot_range", "n_query", "n_labels")  # like rows agree in these
+TASK = (  # like rows agree in these
+    *("dataset", "data", "split", "n_way", "n_shot", "shot_range", "n_query"),
+    *("n_unlabelled", "distractors", "n_labels"),
+)
 OVERLAP = {
     "yes": " It was trained on these very classes.",
     "likely": " Its pretraining most likely included these classes.",
@@ -142,6 +146,7 @@ def _table(results: Results, rows: pd.DataFrame, titles: bool) -> Table:
 
     gains = _gains(results, lines, next(iter(columns.values())), experiment, titles)
     notes = [INTERVALS] if gains and is_few_shot else []
+    notes += [f"Differences are those of the column {next(iter(columns))}."] if notes and len(columns) > 1 else []
     notes += ["Current is the version that was stored last."] if cells.isin(["current"]).any(axis=None) else []
     caption = f"{SUBJECTS.get(experiment, experiment)}: {shared(lines, titles)}. {rows['caveat'].iloc[0]}".strip()
     table = accuracy_table(results, cells, [x.rows for x in lines], columns, caption, " ".join(notes), "", 2, titles)
@@ -161,17 +166,19 @@ def _gains(results: Results, lines: list[Line], where: Any, experiment: str, tit
     """Columns of paired differences, between each line and the one control that differs from it in one setting."""
     fewest = min(line.settings.get("layers", 0) for line in lines)
     semi = {"minus cnn": ("method", "cnn", 1), "minus pseudo-label": ("method", "pseudo-label", 1)}
+    own = {line.settings["method"]: line.text("method", titles) for line in lines}
+    own = {method: title for method, title in own.items() if method not in HEADS}
+    compared = {f"{title} minus this": ("method", method, -1) for method, title in own.items() if len(own) == 1}
     controls = {
         "ablation": {"minus image": ("variant", "image", 1), "full minus this": ("variant", "full", -1)},
         "layers": {f"minus {fewest} layers": ("layers", fewest, 1)},
         "scuttle": semi,
         "self-training": semi,
-    }.get(experiment, {})
+    }.get(experiment, compared)
 
     def gain(line: Line, name: str, value: Any, sign: int) -> Estimate | None:
-        fitting = [
-            x for x in lines if x.settings.get(name) == value and differing([x.settings, line.settings]) == [name]
-        ]
+        fitting = [x for x in lines if x.settings.get(name) == value != line.settings.get(name)]
+        fitting = [x for x in fitting if {*differing([x.settings, line.settings])} <= with_followers([name])]
         if len(fitting) != 1 or (value == "pseudo-label" and line.settings["method"] != "scuttle+"):
             return None  # pseudo-labelling is the control of our extension alone
         own, control = matching(line.rows, **where), matching(fitting[0].rows, **where)

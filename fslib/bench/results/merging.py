@@ -1,5 +1,7 @@
 """Joining what several runs have measured in one folder."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 
@@ -26,7 +28,9 @@ def trials_in(arrays: dict[str, np.ndarray]) -> pd.DataFrame:
 
 
 def copy_arrays(source: Results, target: Results) -> None:
-    """The arrays behind pictures replace the target's own of that name. Searches are joined."""
+    """The arrays behind pictures replace the target's own of that name. Searches and code are joined."""
+    if (source.folder / "code").is_dir():
+        shutil.copytree(source.folder / "code", target.folder / "code", dirs_exist_ok=True)
     for path in sorted(source.folder.glob("arrays/*.npz")):
         name, _, dataset = path.stem.partition("-")
         arrays = source.arrays(name, dataset) or {}

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,7 @@ class Score:
     scores: np.ndarray
     _predict: Callable[[], pd.DataFrame] | None = None
     code: str = ""  # a digest of the code behind the scores. It is not stored in the row
+    sources: Mapping[str, str] = field(default_factory=dict)  # the text of a user's code, by its path in a run's folder
 
     @classmethod
     def of(
@@ -52,20 +53,22 @@ class Score:
         scores: np.ndarray,
         _predict: Callable[[], pd.DataFrame] | None = None,
         code: str = "",
+        sources: Mapping[str, str] | None = None,
     ) -> "Score":
-        """What has no column of its own goes into `settings`."""
+        """The score of an experiment of your own. What has no column in its `description` goes into `settings`."""
         row = {name: value for name, value in description.items() if name in COLUMNS}
         row["settings"] = {name: value for name, value in description.items() if name not in COLUMNS}
         interval = ci95(scores, RIGHT_OR_WRONG if "n_labels" in row else ())
         row |= {"episodes": len(scores), "accuracy": float(scores.mean()), "ci95": interval}
-        return cls(row, scores, _predict, code)
+        return cls(row, scores, _predict, code, sources or {})
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
         """A row for each query: its `episode`, `image`, true `label`, `predicted` class, and the `probability` of that.
 
         `episode` is a position in `scores`, `image` a row of the set's `images`, and the classes are given by their
-        ids. For SCUTTLE, each test image is an episode of its own. A score from `measure` runs its stored model again.
+        ids. `file` follows where the set knows its files. For SCUTTLE, each test image is an episode of its own.
+        A score from `measure` runs its stored model again.
         """
         if self._predict is None:
             raise InputError(
@@ -92,8 +95,8 @@ def identity(row: Mapping[str, Any] | pd.Series) -> dict[str, Any]:
     if "n_labels" in columns and not columns.get("layers"):  # a method without a GCN
         columns.pop("layers", None)
     found = {name: value for name, value in settings_of(row).items() if name not in REMARKS} | columns
-    if "n_shot" in found:  # so that even shots differ from uneven ones
-        found.setdefault("shot_range", "")
+    if "n_shot" in found:  # so that plain episodes differ from those that state one of these
+        found = {"shot_range": "", "n_unlabelled": 0, "distractors": 0} | found
     return migrate.upgraded_identity(found) if row["format"] == 1 else found
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fslib.bench import migrate, store
+from fslib.bench import migrate, provenance, store
 from fslib.bench.progress import notice
 from fslib.bench.results import npz, pairing
 from fslib.bench.results.estimates import Estimate
@@ -54,6 +54,7 @@ class Results:
         """Store `scores` as rows of an `experiment`, such as `comparison`, and return those rows.
 
         A row replaces only one of this experiment with the same identity and seed, and never one of a study.
+        The folder's `code/` gets the source of your own heads and backbones, and the versions of the libraries.
         """
         scores = [scores] if isinstance(scores, Score) else list(scores)
         if any(score.row["profile"] == "demo" for score in scores):
@@ -63,6 +64,10 @@ class Results:
         rows["scores"] = [_name_of(score.scores) for score in scores]
         rows = typed(rows.assign(experiment=experiment, format=FORMAT, study=""))
         self._store(rows, [score.scores for score in scores])
+        sources = {name: text for score in scores for name, text in score.sources.items()}
+        for name, text in (sources | provenance.versions()).items():
+            with store.atomic(self.folder / "code" / name) as temporary:
+                temporary.write_text(text, encoding="utf-8")
         return rows
 
     def _store(self, new: pd.DataFrame, scores: Iterable[np.ndarray], outdated: Collection[int] = ()) -> None:

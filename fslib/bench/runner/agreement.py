@@ -18,7 +18,8 @@ ON_ANOTHER_DEVICE, FOR_ANOTHER_COPY = 1.0, 3.0  # the least between a CPU and a 
 # A rerun may differ in these, and still repeats the same experiment.
 MAY_DIFFER = ("experiment", "data", "revisions", "method_revision", "backbone_revision")
 # A row's label names these settings only where they have another value.
-FEW_SHOT = {"variant": "full", "layers": 3, "words": "glove"}
+FEW_SHOT = {"variant": "full", "layers": 3, "words": "glove", "n_way": 5, "n_query": 15, "train_queries": 15}
+FEW_SHOT |= {"n_unlabelled": 0, "distractors": 0}
 SEMI = {"variant": "", "layers": 1, "optimiser": "auto", "stem": "imagenet", "graph": "sample"}
 SWEPT = {"ablation": "variant", "layers": "layers"}
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -21,6 +21,7 @@ class _RunEntry(BaseModel):
     model_config = ConfigDict(extra="forbid")
     changes: dict[str, Any] = {}
     cost: str = "not measured"
+    depths: list[Literal["features", "backbone", "scratch"]] = []  # where its setup's shipped files don't tell
 
 
 class _StudyEntry(BaseModel):
@@ -43,6 +44,7 @@ class Run:
     parameters: dict[str, Any]
     settings: Common
     cost: str
+    stated_depths: list[str]
 
     @property
     def dataset(self) -> str:
@@ -55,6 +57,8 @@ class Run:
     @property
     def depths(self) -> list[str]:
         """Where it can start from."""
+        if self.stated_depths:
+            return self.stated_depths
         heads = fslib.models.HEADS  # only now, since torch takes seconds to import
         needs_images = any(heads[name].INPUT != "vectors" for name in heads.keys() & self.parameters.get("methods", ()))
         starts = ["backbone"] if needs_images else ["features", "backbone"]
@@ -97,7 +101,7 @@ def read(path: Path) -> list[Run]:
         runs = []
         for number, run in enumerate(entry.runs, 1):
             values, s = checked([notebook], {"profile": "demo", **parameters, **run.changes})
-            runs.append(Run(path.stem, entry.title, number, notebook, values[notebook], s, run.cost))
+            runs.append(Run(path.stem, entry.title, number, notebook, values[notebook], s, run.cost, [*run.depths]))
     except ValidationError as error:
         fault = error.errors()[0]
         raise InputError(f"{path}: {'.'.join(map(str, ['study', *fault['loc']]))}: {fault['msg']}.") from None

@@ -35,7 +35,7 @@ class Hybrid(Head):
     TITLE = "Hybrid-semantic GNN"
     OPTIONS = {"edge_weight": 0.05, "alignment_weight": 0.1}
     TRAINING = Head.TRAINING | {"noise": 1.4, "unbalanced": 0.0}
-    TRANSDUCTIVE = NAMES = True
+    TRANSDUCTIVE = NAMES = UNLABELLED = True
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
@@ -47,18 +47,22 @@ class Hybrid(Head):
             self.correction = mlp(2 * width, 32, width, zero_init=True)
         self.edge_score = EdgeScore()
 
+    def fuse(self, task: Task, support: Tensor, semantic: Tensor) -> Tensor:
+        """Eq. 10: new unit vectors for the supports' last nodes (B, S, D), given their `semantic` s_i (B, S, W)."""
+        named = self.log_gain.exp() * self.g(semantic)
+        shots = task.onehot @ task.onehot.sum(1)[..., None]  # (B, S, 1): a name counts as one image
+        return unit(support + (named + self.correction(torch.cat([named, support], -1))) / shots)
+
     def trace(self, task: Task) -> Trace:
-        """What each layer computed. Its `edges` are E^0 to E^L, each (B, N, N) with the supports first."""
-        nodes, edges, edge_logits = self.propagation(task.support, task.labels, task.query)
-        support, query = nodes.split([task.support.shape[1], task.query.shape[1]], 1)
+        """What each layer computed. Its `edges` E^0 to E^L are each (B, N, N): supports, queries, then unlabelled."""
+        nodes, edges, edge_logits = self.propagation(task.support, task.labels, task.unknown)
+        support, query = nodes[:, : task.support.shape[1]], nodes[:, task.support.shape[1] :][:, : task.query.shape[1]]
         visual = None
         if self.semantics:
             semantic, visual = self.semantics(task)
             if task.noise is not None:
                 semantic = semantic + task.onehot @ task.noise
-            named = self.log_gain.exp() * self.g(semantic)
-            shots = task.onehot @ task.onehot.sum(1)[..., None]  # (B, S, 1): a name counts as one image
-            support = unit(support + (named + self.correction(torch.cat([named, support], -1))) / shots)  # eq. 10
+            support = self.fuse(task, support, semantic)  # eq. 10
         return Trace(edges, edge_logits, self.edge_score(support, query), visual)  # eq. 11, before its sigmoid
 
     def forward(self, task: Task) -> Tensor:
@@ -69,7 +73,8 @@ class Hybrid(Head):
         trace, supports = self.trace(task), task.labels.shape[1]
         same = torch.cat([task.labels, query_labels], 1)[:, :, None] == query_labels[:, None, :]  # (B, N, Q)
         classification = balanced_bce(trace.decision_logits, same[:, :supports])  # eq. 13
-        edge = sum(balanced_bce(logits[:, :, supports:], same) for logits in trace.edge_logits)  # eq. 14
+        known = same.shape[1]  # the unlabelled images follow
+        edge = sum(balanced_bce(logits[:, :known, supports:known], same) for logits in trace.edge_logits)  # eq. 14
         alignment: Tensor | float = 0.0
         if self.semantics and trace.visual is not None:
             alignment = self.semantics.alignment_loss(task, trace.visual)  # eq. 15

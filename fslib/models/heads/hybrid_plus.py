@@ -1,8 +1,8 @@
 """Our extensions of the hybrid-semantic GNN: names enter before propagation, and classes are nodes too."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -51,16 +51,32 @@ def with_prior(logits: Tensor, strength: float) -> Tensor:
     return logits + strength * (belief.sum(1, keepdim=True) - belief + 1).log()
 
 
+def relevance(known: Tensor, unlabelled: Tensor) -> Tensor:
+    """(B, U, 1): from 0 to 1, how far each unlabelled image seems to be of the task's classes.
+
+    Supports and queries are `known` to be. An image of another class has fewer of them among its neighbours.
+    """
+    nodes, count = torch.cat([known, unlabelled], 1), known.shape[1]
+    myself = 1e4 * torch.eye(nodes.shape[1], device=nodes.device)
+    share = (10 * nodes @ nodes.mT - myself).softmax(-1)[..., :count].sum(-1, keepdim=True)
+    return (10 * (share[:, count:] / share[:, :count].mean(1, keepdim=True) - 0.7)).sigmoid()
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """The class nodes before and after each round, each round's `beliefs`, and the queries' final `logits`."""
+
+    classes: list[Tensor]  # each (B, n, D)
+    beliefs: list[Tensor]  # each (B, Q + U, n). Those of an unlabelled image sum to its relevance
+    logits: Tensor  # (B, Q, n)
+
+
 class Round(nn.Module):
-    """Queries vote on the classes, and each class moves from its anchor towards its voters."""
+    """How sure the voters of one round are, and what a vote weighs."""
 
     def __init__(self) -> None:
         super().__init__()
         self.log_scale, self.log_vote = scalar(LOG_SCALE), scalar(-1)
-
-    def forward(self, anchors: Tensor, classes: Tensor, query: Tensor, shared: Callable[[Tensor], Tensor]) -> Tensor:
-        belief = shared(self.log_scale.exp() * query @ classes.mT).softmax(-1)  # (B, Q, n)
-        return unit(anchors + self.log_vote.exp() * belief.mT @ query)
 
 
 class HybridPlus(AdaptedHead):
@@ -69,7 +85,7 @@ class HybridPlus(AdaptedHead):
     TITLE = "Hybrid+"
     OPTIONS = {"prior": 0.4}
     TRAINING = {"lr": 2e-3, "weight_decay": 0.1, "noise": 1.1, "swaps": 0.15, "unbalanced": 1.0, "variety": 1.0}
-    TRANSDUCTIVE = NAMES = True
+    TRANSDUCTIVE = NAMES = UNLABELLED = True
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
@@ -89,25 +105,39 @@ class HybridPlus(AdaptedHead):
         trust = (10 * self.trust_slope * evidence + self.trust_bias).sigmoid()
         return self.log_name_weight.exp() * trust * expected
 
-    def smoothed(self, task: Task) -> list[Tensor]:
-        """Supports and queries, each moved towards its neighbours. Few queries make poor neighbours."""
-        nodes, queries = torch.cat([task.support, task.query], 1), task.query.shape[1]
+    def smoothed(self, task: Task, weights: Tensor) -> list[Tensor]:
+        """Supports and voters, each moved towards its neighbours. Few voters make poor neighbours."""
+        nodes, supports = torch.cat([task.support, task.unknown], 1), task.support.shape[1]
         myself = 1e4 * torch.eye(nodes.shape[1], device=nodes.device)
-        edges = (self.log_sharpness.exp() * nodes @ nodes.mT - myself).softmax(-1)
-        crowd = queries / (queries + 3 * task.names.shape[1])
-        return list(unit(nodes + self.smoothing * crowd * edges @ nodes).split([task.support.shape[1], queries], 1))
+        heard = F.pad(weights.mT.log(), (supports, 0))  # (B, 1, N)
+        edges = (self.log_sharpness.exp() * nodes @ nodes.mT - myself + heard).softmax(-1)
+        voters = weights.sum(1, keepdim=True)
+        crowd = voters / (voters + 3 * task.names.shape[1])
+        return list(unit(nodes + self.smoothing * crowd * edges @ nodes).split([supports, weights.shape[1]], 1))
 
     def _shared(self, logits: Tensor) -> Tensor:
         """(B, Q, n) logits, given what is assumed of each class's share of the queries."""
         return with_prior(logits, self.options["prior"])
 
-    def classify(self, task: Task) -> Tensor:
-        support, query = self.smoothed(task)
+    def trace(self, task: Task) -> Rounds:
+        """What each round computed: the voters choose among the classes, and each class moves towards its voters."""
+        return self._trace(self.adapted(task))
+
+    def _trace(self, task: Task) -> Rounds:
+        queries, weights = task.query.shape[1], torch.ones_like(task.query[..., :1])  # (B, Q + U, 1)
+        if task.unlabelled is not None:
+            weights = torch.cat([weights, relevance(torch.cat([task.support, task.query], 1), task.unlabelled)], 1)
+        support, voters = self.smoothed(task, weights)
         anchors = task.onehot.mT @ support + self.named(task)  # a sum, so a name weighs less as shots grow
-        classes = unit(anchors)
-        for round_ in self.rounds:
-            classes = round_(anchors, classes, query, self._shared)
-        return self._shared(self.log_scale.exp() * query @ classes.mT)
+        classes, beliefs = [unit(anchors)], []
+        for round_ in cast(Iterable[Round], self.rounds):
+            logits = round_.log_scale.exp() * voters @ classes[-1].mT
+            beliefs.append(weights * torch.cat([self._shared(logits[:, :queries]), logits[:, queries:]], 1).softmax(-1))
+            classes.append(unit(anchors + round_.log_vote.exp() * beliefs[-1].mT @ voters))
+        return Rounds(classes, beliefs, self._shared(self.log_scale.exp() * voters[:, :queries] @ classes[-1].mT))
+
+    def classify(self, task: Task) -> Tensor:
+        return self._trace(task).logits
 
 
 def evened(logits: Tensor) -> Tensor:

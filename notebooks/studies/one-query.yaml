@@ -1,0 +1,20 @@
+# The baselines' options were chosen on validation classes: see figures/extra/search-mini-imagenet.md.
+profile: laptop
+dataset: mini-imagenet
+seeds: 3
+methods: [prototype, gnn, tpn, hybrid]
+tuned_options:
+  tpn: {1: {alpha: 0.99}, 5: {alpha: 0.8}}
+
+study:
+  title: Training and testing with one query a class, beside 15 and beside each query alone
+  notebook: 13_one_query.ipynb
+  runs:
+    - cost: COST
+      changes: {setup: conv4-long, shots: [1]}
+    - cost: COST
+      changes: {setup: conv4-long, shots: [5]}
+    - cost: COST
+      changes: {backbone: conv4-paper.safetensors, methods: [hybrid], shots: [1]}
+    - cost: COST
+      changes: {backbone: conv4-paper-5shot.safetensors, methods: [hybrid], shots: [5]}
