@@ -128,7 +128,8 @@ class HybridPlus(AdaptedHead):
         if task.unlabelled is not None:
             weights = torch.cat([weights, relevance(torch.cat([task.support, task.query], 1), task.unlabelled)], 1)
         support, voters = self.smoothed(task, weights)
-        anchors = task.onehot.mT @ support + self.named(task)  # a sum, so a name weighs less as shots grow
+        boost = 2 - queries / weights.sum(1, keepdim=True)  # from 1 to 2, or the unlabelled votes would drown the names
+        anchors = task.onehot.mT @ support + boost * self.named(task)  # a sum, so a name weighs less as shots grow
         classes, beliefs = [unit(anchors)], []
         for round_ in cast(Iterable[Round], self.rounds):
             logits = round_.log_scale.exp() * voters @ classes[-1].mT
