@@ -8,6 +8,7 @@ dependencies:
   - cloudpickle>=3.0
   - diskcache>=5.6
   - filelock>=3.16
+  - imagecodecs>=2024.6.1
   - ipykernel>=6.29
   - ipywidgets>=8.1
   - jupyterlab>=4.2
@@ -29,6 +30,7 @@ dependencies:
   - safetensors>=0.4
   - scipy>=1.13
   - sentencepiece>=0.2
+  - tifffile>=2024.8.10
   - torchvision>=0.21
   - tqdm>=4.66
   - transformers>=4.49

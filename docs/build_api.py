@@ -12,9 +12,10 @@ from typing import Any
 import fslib
 from fslib import augment, devices, optim
 from fslib.bench.datasets.imageset import ImageSet
-from fslib.bench.results import Estimate, Score
+from fslib.bench.results import Estimate
 from fslib.episodes import Episodes
 from fslib.models.heads.hybrid import Trace
+from fslib.models.heads.hybrid_plus import Rounds
 from fslib.training.loop import Run
 
 PAGE = Path(__file__).with_name("api.md")
@@ -30,7 +31,7 @@ SECTIONS = [
     ("The workbench: `fslib`", fslib, sorted(set(fslib.__all__) - set(OF_THE_CORE))),
     *((f"`{module.__name__}`", module, module.__all__) for module in (fslib.report, fslib.semi, fslib.notebook)),
 ]
-RETURNED = [Episodes, Run, Trace, Score, Estimate, ImageSet]  # never imported by a user
+RETURNED = [Episodes, Run, Trace, Rounds, Estimate, ImageSet]  # never imported by a user
 OPENING = """# Python API
 
 `python docs/build_api.py` writes this page from the code. It has every public name, and other names may change.

@@ -26,7 +26,8 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", text_of(page), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+# The recipes of data.md need files of their own, and run in datasets/test_frames.py.
+@pytest.mark.parametrize("page", [x for x in PAGES if examples(x) and x.name != "data.md"], ids=lambda page: page.name)
 def test_the_examples_run(page, tiny, tmp_path, monkeypatch):
     small = tiny.pick("dataset", "width", "image_size", "crop_size", "epochs", "head_steps", "episodes", "val_episodes")
     monkeypatch.setitem(fslib.Settings.PROFILES, "demo", fslib.Settings.PROFILES["demo"] | small)

@@ -127,6 +127,8 @@ class Experiment:
         if "words" in used:  # by name for the reader, and by content
             added["head"] |= {"words": Path(s.words).name, "semantics": self.semantics}
 
+        added["scores"] |= copies_left_out(self.data, s.split)
+
         found, so_far = {}, dict[str, Any](revisions={})
         for stage, revision in REVISIONS.items():
             found[stage] = so_far = so_far | added[stage] | {"revisions": so_far["revisions"] | {stage: revision}}
@@ -146,6 +148,10 @@ class Experiment:
         with seeded(s.seed):
             head = methods.build(self.method, features.with_backbone(blueprint, s, encoder, self.method.kind))
         return head.to(self.device)
+
+
+def copies_left_out(data: ImageSet, split: str) -> dict[str, int]:
+    return {"copies_left_out": count} if (count := len(data.copies(split))) else {}
 
 
 def as_recorded(options: dict[str, Any]) -> dict[str, Any]:

@@ -234,9 +234,10 @@ def semi_keys(identity: dict[str, Any], settings: dict[str, Any], hold_out: bool
 def upgraded_classifier(record: dict[str, Any]) -> dict[str, Any]:
     """One of format 1 took two views of each photo, had an example of every class, and had no probe of its model.
 
-    Where none says how its photos were made square, they were squeezed.
+    Where none says how its photos were made square, they were squeezed. Without a `scale`, each deep one had its own.
     """
-    return {"two_views": True, "probe": [], "classes": [], "descriptions": {}, "fit": "squeeze"} | record
+    then = {"two_views": True, "probe": [], "classes": [], "descriptions": {}, "fit": "squeeze", "scale": ()}
+    return then | record
 
 
 def hub_digest_of_format_1(pretrained: Any) -> str:

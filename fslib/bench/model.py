@@ -14,7 +14,7 @@ from fslib.augment import resize
 from fslib.bench import backbones, export, hardware, methods, migrate, model_file, own_code, store, trial, weights
 from fslib.bench.datasets import images as pictures
 from fslib.bench.datasets.classes import BUNDLED
-from fslib.bench.datasets.images import Picture
+from fslib.bench.datasets.images import Picture, Reading
 from fslib.bench.datasets.imageset import ImageSet
 from fslib.bench.features import Features, extract, with_backbone
 from fslib.bench.hub import EXTERNAL
@@ -52,15 +52,16 @@ class Model:
     features: Features | None = None
     sources: dict[str, str] = field(default_factory=dict)
 
-    def _square(self, picture: Picture) -> np.ndarray:
-        """A picture as uint8 (size, size, 3), cropped as `prepare` cropped those that the model was trained on."""
-        fit = pictures.squeeze if self.metadata.get("fit") == "squeeze" else pictures.decode
-        return fit(picture, self.metadata["source_size"])
+    def _square(self, picture: Picture, reading: Reading) -> np.ndarray:
+        """A picture as uint8 (size, size, 3), made square as `prepare` made those that the model was trained on."""
+        return pictures.square(picture, self.metadata["source_size"], self.metadata.get("fit", "crop"), reading)[0]
 
     def _pixels(self, images: Sequence[Picture] | np.ndarray | Tensor) -> np.ndarray:
         if self.metadata["settings"]["backbone"] == backbones.READY:
             raise InputError("This model was trained on ready features, so it can't read images.")
-        found = list(pictures.read_all(pictures.as_list(images, may_be_grey=True), self._square))
+        given = pictures.as_list(images, may_be_grey=True)
+        reading = Reading.of(self.metadata).shared_by(given)
+        found = list(pictures.read_all(given, lambda picture: self._square(picture, reading)))
         return np.stack(found) if found else np.zeros((0, 1, 1, 3), np.uint8)
 
     def preprocess(self, images: Sequence[Picture] | np.ndarray | Tensor) -> Tensor:

@@ -15,7 +15,10 @@ SETTINGS = (
     *("method", "variant", "layers", "supplementary", "options"),
     *("profile", "split", "n_way", "n_shot", "n_query", "episodes"),
 )
-METADATA = ("commit", "row", "source_size", "base_shapes", "learned_from", "words_digest", "hub_model")
+METADATA = (
+    *("commit", "row", "base_shapes", "learned_from", "words_digest", "hub_model"),
+    *("source_size", "fit", "page", "scale"),
+)
 
 
 def from_stage(folder: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:

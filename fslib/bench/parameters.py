@@ -48,6 +48,7 @@ class OwnParameters(Validated):
     classes: Text | list[Text] | None = None
     model: Text | None = None
     inductive: bool | None = None
+    page: PositiveInt | None = None
 
 
 def assigned(source: str) -> list[str]:

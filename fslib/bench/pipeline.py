@@ -18,7 +18,7 @@ from fslib.bench import backbones, features, hardware, parallel, stages, start_f
 from fslib.bench.config import in_one_pass, in_one_run, retraining, tell
 from fslib.bench.datasets import prepared, words
 from fslib.bench.datasets.imageset import ImageSet
-from fslib.bench.experiment import Experiment, as_recorded, resolve, word_vectors
+from fslib.bench.experiment import Experiment, as_recorded, copies_left_out, resolve, word_vectors
 from fslib.bench.features import Features
 from fslib.bench.model import Model
 from fslib.bench.progress import notice, progress
@@ -159,6 +159,7 @@ def _row(model: Model, s: Settings, data: ImageSet, protocol: str) -> dict[str, 
     """The identity of an evaluation, and what its row says beside that."""
     trained, head = model.metadata["row"], model.head
     row = trained | s.pick("split", "episodes", *SHAPE) | {"dataset": data.name, "data": data.digest}
+    row = {name: value for name, value in row.items() if name != "copies_left_out"} | copies_left_out(data, s.split)
     before, now = ("{}, {}-way {}-shot {}-query".format(*map(each.get, ("data", *SHAPE))) for each in (trained, row))
     return row | {
         "options": as_recorded({name: head.options.get(name, x) for name, x in trained["options"].items()}),
@@ -278,7 +279,15 @@ def search(
     candidates = combinations(grid)
     trials = trials_of(e, candidates)
     test = _checked_test(trials[0], {**(test or {}), "split": "val"})
-    found = [np.mean([score.scores for score in scores_of(each, protocols, test)]) for each in trials]
+    found = []
+    for options, each in list(zip(candidates, trials, strict=True)):
+        try:
+            found.append(np.mean([score.scores for score in scores_of(each, protocols, test)]))
+        except InputError as error:
+            if "diverged" not in str(error) or len(candidates) == 1:
+                raise
+            tell(s, f"The search of {e.method.name} leaves out {options}. {error}")
+            candidates.remove(options)
 
     best = int(np.argmax(found))
     ends = {name: _open_ends(values) for name, values in grid.items()}

@@ -286,6 +286,7 @@ def _metadata(e: Experiment, encoder: Encoder, network: dict[str, Any]) -> dict[
         "words_digest": words_digest,
         "hub_model": {"probe": e.backbone.probe, "legacy": getattr(encoder.backbone, "legacy", False) is True},
         "learned_from": learned_from,
+        **{name: data.origin[name] for name in ("fit", "page", "scale") if data.origin.get(name)},
         "source_size": max(s.image_size, size) if encoder.pooling == "mean" else size,
         "base_shapes": [[classes, e.names.shape[1]], [classes, encoder.out_features]],
     }

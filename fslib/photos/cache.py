@@ -17,7 +17,7 @@ from torch import Tensor
 from fslib.bench import store
 from fslib.bench.datasets import images
 from fslib.bench.datasets.files import checksum
-from fslib.bench.datasets.images import Picture
+from fslib.bench.datasets.images import PLAIN, Picture, Reading
 from fslib.bench.progress import notice, progress
 from fslib.errors import InputError
 from fslib.photos.models import PhotoModel
@@ -80,15 +80,19 @@ def _crc(file: str, entry: bytes) -> bytes:
     return zlib.crc32(file.encode() + entry).to_bytes(4)
 
 
-def encode(model: PhotoModel, pictures: Sequence[Picture], skip_unreadable: bool = False) -> Encoded:
+def encode(
+    model: PhotoModel, pictures: Sequence[Picture], reading: Reading = PLAIN, skip_unreadable: bool = False
+) -> Encoded:
     """Only a few pictures are in memory at a time. Files that are skipped are named, and have no row."""
     paths = [str(picture) if isinstance(picture, str | Path) else "" for picture in pictures]
     cache, files = Cache(model), [path and checksum(path) for path in progress(paths, "reading")]
-    stored = cache.exchange({}, set(files) - {""})  # an entry is the SHA-256 of the pixels, and then the vector
-    found = {number: stored[file] for number, file in enumerate(files) if file in stored}
+    suffix = store.digest([reading.page, [float(end) for end in reading.scale or ()]])
+    keys = [file and file + suffix * images.may_be_deep(path) for file, path in zip(files, paths, strict=True)]
+    stored = cache.exchange({}, set(keys) - {""})  # an entry is the SHA-256 of the pixels, and then the vector
+    found = {number: stored[key] for number, key in enumerate(keys) if key in stored}
     # By digest, so that the order of the files can't change a batch and its rounding.
     missing = sorted(set(range(len(files))) - found.keys(), key=lambda number: (files[number], number))
-    outcomes = images.attempts((pictures[number] for number in missing), model.views)
+    outcomes = images.attempts((pictures[number] for number in missing), lambda each: model.views(each, reading))
     remaining, failures = zip(missing, progress(outcomes, "encoding", len(missing)), strict=True), []
     while batch := dict(islice(remaining, BATCH)):
         failures += [outcome for outcome in batch.values() if isinstance(outcome, str)]
@@ -97,7 +101,7 @@ def encode(model: PhotoModel, pictures: Sequence[Picture], skip_unreadable: bool
             continue
         for number, vector in zip(views, model.encode(list(views.values())).numpy(), strict=True):
             found[number] = hashlib.sha256(views[number].tobytes()).digest() + vector.tobytes()
-        cache.exchange({files[number]: found[number] for number in views if files[number]})
+        cache.exchange({keys[number]: found[number] for number in views if keys[number]})
 
     if failures and not (skip_unreadable and found):
         raise InputError("\n  ".join([f"Can't read {len(failures)} of the images:", *sorted(failures)]))

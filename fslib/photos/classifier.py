@@ -14,7 +14,7 @@ from torch import Tensor
 
 from fslib.bench import hardware
 from fslib.bench.datasets.classes import describe
-from fslib.bench.datasets.images import Picture, as_list
+from fslib.bench.datasets.images import Picture, Reading, as_list
 from fslib.errors import InputError, listed
 from fslib.photos import cache, graph, models, naming
 from fslib.photos.cache import Encoded
@@ -36,13 +36,20 @@ class Classifier:
     `model` is a hub id, the offline conv4, or a model that fslib trained. By default it is dinov2-small, or siglip if
     it starts by fitting `classes`. A prediction depends on the other images of the same call, unless `inductive` is
     set, but never on their order or file names. With `unknown`, an image that seems to be of no class gets that label.
+    `page` chooses a TIFF's page or band, from 1. Deep images share the model's scale, or else the examples'.
     """
 
     def __init__(
-        self, model: str | Path | None = None, inductive: bool = False, device: str = "auto", *, unknown: bool = False
+        self,
+        model: str | Path | None = None,
+        inductive: bool = False,
+        device: str = "auto",
+        *,
+        unknown: bool = False,
+        page: int | None = None,
     ) -> None:
         self._device, self.inductive, self.unknown = hardware.choose(device), inductive, unknown
-        self._examples = Examples()
+        self._examples, self._reading = Examples(), Reading(page)
         self.classes_: list[Any] = []
         if model:
             self._model = models.load(model, self._device)
@@ -93,11 +100,20 @@ class Classifier:
             raise InputError(f"There are {count} examples, and the limit is {MAX_EXAMPLES}. Use fewer a class.")
         if told.stated and "_model" not in vars(self):
             self._model = models.load(FOR_NAMES, self._device)
-        encoded = cache.encode(self._model, pictures)
+        reading = self._reading_of(pictures, anew=earlier is not self._examples)
+        encoded = cache.encode(self._model, pictures, reading)
         titles = [path or f"example {number}" for number, path in enumerate(encoded.paths, len(earlier.labels))]
         is_grey = any(getattr(picture, "ndim", 0) == 2 for picture in pictures)
         encoded = replace(encoded, paths=np.array(titles, object))
-        return self._set(earlier.joined(replace(told, pictures=encoded, labels=labels, has_grey_arrays=is_grey)))
+        self._set(earlier.joined(replace(told, pictures=encoded, labels=labels, has_grey_arrays=is_grey)))
+        self._reading = reading
+        return self
+
+    def _reading_of(self, pictures: Sequence[Picture], anew: bool = False) -> Reading:
+        """To read some pictures as the examples were read, or else as the model's set, or on a scale of their own."""
+        own, trained = self._reading, self._model.reading
+        scale = trained.scale if anew or own.scale is None else own.scale
+        return Reading(own.page or trained.page, scale).shared_by(pictures)
 
     def _set(self, examples: Examples) -> Self:
         if self.unknown and UNKNOWN in examples.classes:
@@ -123,7 +139,8 @@ class Classifier:
             raise InputError("Call fit with some labelled examples or classes first.")
 
     def _encode(self, images: Images, skip_unreadable: bool = False) -> Encoded:
-        return cache.encode(self._model, as_list(images, self._examples.has_grey_arrays), skip_unreadable)
+        pictures = as_list(images, self._examples.has_grey_arrays)
+        return cache.encode(self._model, pictures, self._reading_of(pictures), skip_unreadable)
 
     def _judge(self, photos: Encoded) -> tuple[np.ndarray, np.ndarray]:
         """Each photo's probabilities of the classes, and that of being of none. An example keeps its label."""
@@ -242,7 +259,7 @@ class Classifier:
     def save(self, path: str | Path) -> None:
         """Write the examples' vectors and labels to one safetensors file. It holds no picture and no pickle."""
         self._check_fitted()
-        options = {"inductive": self.inductive, "unknown": self.unknown}
+        options = {"inductive": self.inductive, "unknown": self.unknown} | vars(self._reading)
         self._examples.save(Path(path).expanduser(), self._model, options)
 
     @classmethod
@@ -252,6 +269,7 @@ class Classifier:
         record = saved.record
         self = cls(None, record["inductive"], device, unknown=record["unknown"])
         self._model = models.load(model or record["model"], self._device, record["two_views"], record["fit"])
+        self._reading = Reading.of(record)
         saved.check(self._model)
         return self._set(saved.examples)
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from fslib.bench import migrate, weights
+from fslib.bench.datasets.images import Reading
 from fslib.bench.pretrained import is_same
 from fslib.errors import InputError, listed
 from fslib.photos.cache import Encoded, encode
@@ -71,7 +72,7 @@ class Examples:
             self.has_grey_arrays or later.has_grey_arrays,
         )
 
-    def save(self, path: Path, model: PhotoModel, options: dict[str, bool]) -> None:
+    def save(self, path: Path, model: PhotoModel, options: dict[str, Any]) -> None:
         if others := [label for label in self.classes if not isinstance(label, str | int | float)]:
             raise InputError(f"Only labels that are text or numbers can be saved, and {others[0]!r} is neither.")
         pictures = self.pictures
@@ -88,7 +89,7 @@ class Examples:
 
 @dataclass(frozen=True)
 class Saved:
-    """`record` has the classifier's `model`, `two_views`, `fit`, `inductive` and `unknown`."""
+    """`record` has the classifier's `model`, `two_views`, `fit`, `page`, `scale`, `inductive` and `unknown`."""
 
     path: Path
     examples: Examples
@@ -107,7 +108,7 @@ class Saved:
             return True
         saved = self.examples.pictures
         saved = saved.take(np.flatnonzero([Path(path).is_file() for path in saved.paths])[:3])
-        now = encode(model, list(saved.paths)).vectors
+        now = encode(model, list(saved.paths), Reading.of(self.record)).vectors
         return len(saved) > 0 and now.shape == saved.vectors.shape and (now - saved.vectors).norm(dim=1).max() < 1e-2
 
     @classmethod

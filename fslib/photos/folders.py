@@ -21,16 +21,22 @@ from fslib.photos.inputs import Inputs
 
 
 def classifier_for(
-    inputs: Inputs, model: str | Path | None, inductive: bool = False, device: str = "auto", unknown: bool = False
+    inputs: Inputs,
+    model: str | Path | None,
+    inductive: bool = False,
+    device: str = "auto",
+    unknown: bool = False,
+    page: int | None = None,
 ) -> Classifier:
     """Without a `model`, that of a saved classifier, or else siglip for class names, or else dinov2-small."""
     if not inputs.saved:
         only_names = [source.empty and not source.ids for source in inputs.supports if isinstance(source, Source)]
         model = model or (FOR_NAMES if inputs.stated.ids or any(only_names) else FOR_EXAMPLES)
-        return Classifier(model, inductive, device, unknown=unknown)
+        return Classifier(model, inductive, device, unknown=unknown, page=page)
     classifier = Classifier.load(inputs.saved[0].path, device, model)
     classifier.inductive |= inductive
     classifier.unknown |= unknown
+    classifier._reading = replace(classifier._reading, page=page or classifier._reading.page)
     return classifier
 
 
@@ -58,6 +64,7 @@ def label_photos(
     table.loc[own.notna(), "label"], table.loc[own.notna(), "probability"] = own, 1.0
     table.loc[own.notna(), [name for name in numbers if name.endswith("_probability")]] = 0.0
     is_given = own.notna() | pd.Index(photos.pixels).isin(examples.number_by_pixels)
+    table.attrs = vars(classifier._reading).copy()  # for the pictures of a review
     return table.assign(given=is_given, checksum=photos.checksums)
 
 
@@ -72,13 +79,16 @@ def suggest_photos(classifier: Classifier, inputs: Inputs, count: int) -> pd.Dat
     chosen = photos.take(np.array(classifier._suggest(photos, count), int))
     if len(chosen) < count:
         notice(f"There are only {len(chosen)} distinct photos without a label.")
-    return pd.DataFrame({"path": chosen.paths, "label": "", "checksum": chosen.checksums}, dtype=object)
+    table = pd.DataFrame({"path": chosen.paths, "label": "", "checksum": chosen.checksums}, dtype=object)
+    table.attrs = vars(classifier._reading).copy()
+    return table
 
 
 def _examples(classifier: Classifier, inputs: Inputs) -> tuple[Examples, dict[str, tuple[str, str]]]:
     """All supports together. And by the real path of each file that the user labelled, its path and its label."""
     sources = [support for support in inputs.supports if isinstance(support, Source)]
     given = {os.path.realpath(f): (f, id_) for s in sources for f, id_ in zip(s.files, s.ids, strict=True)}
+    classifier._reading = classifier._reading_of([*given, *inputs.photos], anew=not inputs.saved)
     examples, stated, turns = Examples(), inputs.stated, dict[str, int]()
     for support in inputs.supports:
         part = _encoded(classifier, support)

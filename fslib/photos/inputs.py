@@ -14,9 +14,9 @@ from fslib.bench.datasets import readers, validation
 from fslib.bench.datasets.classes import add_names, read_names
 from fslib.bench.datasets.files import checksum, read_rows, tidy
 from fslib.bench.datasets.folders import Place
-from fslib.bench.datasets.source import NO_HINTS, TABLE, Hints, Source, account_of, table_of
+from fslib.bench.datasets.source import NO_HINTS, TABLE, Hints, Row, Source, account_of, table_of
 from fslib.bench.datasets.tables import LabelTables, Lookup, _steps, checksum_in
-from fslib.bench.datasets.tree import TABLES, Folder, scan
+from fslib.bench.datasets.tree import IMAGES, TABLES, Folder, scan
 from fslib.bench.progress import notice, progress
 from fslib.errors import InputError, listed
 from fslib.photos.examples import Saved
@@ -127,6 +127,7 @@ def _read(path: Path, inputs: Inputs, hints: Hints) -> Source | Saved:
 def _read_table(path: Path, lookup: LookupByPath, hints: Hints) -> Source:
     tables = LabelTables([path], lookup, replace(hints, labels=str(path)))
     rows = [(file, label, tables.splits[file]) for file, label in tables.labels.items() if label]
+    rows = rows or _by_folders(path, lookup)
     source = Source(f"the table {path.name}", table_of(rows), warnings=tables.warnings)
     if not rows:
         advice = "Fill in its column label, or give --label-column. A guess counts once it is changed or confirmed."
@@ -139,6 +140,15 @@ def _read_table(path: Path, lookup: LookupByPath, hints: Hints) -> Source:
     source.table = source.table[~source.table["image"].isin(missing)]
     add_names(source, [str(file) for file in path.parent.glob("names.csv")], hints.classes)
     return validation.check(source)
+
+
+def _by_folders(path: Path, lookup: LookupByPath) -> list[Row]:
+    """A bare list of paths that lie in several folders, which are then their classes."""
+    cells = [" ".join(row) for row in read_rows(path).values()]
+    labels = [(["", *cell.replace("\\", "/").split("/")])[-2] for cell in cells]
+    if not all(cell.lower().endswith(IMAGES) for cell in cells) or not all(labels) or len(set(labels)) < 2:
+        return []
+    return [(lookup.find(cell, (), "", path), label, "") for cell, label in zip(cells, labels, strict=True)]
 
 
 def _stated_classes(given: str | Sequence[str]) -> Source:

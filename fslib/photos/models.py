@@ -18,7 +18,7 @@ from torch import Tensor
 from fslib import augment
 from fslib.bench import features, hardware, hub, hub_files, store, weights
 from fslib.bench.datasets import images, words
-from fslib.bench.datasets.images import Picture
+from fslib.bench.datasets.images import Picture, Reading
 from fslib.bench.model import SHIPPED, load_model
 from fslib.bench.pretrained import Pretrained, sample
 from fslib.devices import autocast, place, send
@@ -41,6 +41,7 @@ class HubModel:
     WIDEST = 1.6  # beyond this ratio of its sides, a photo's centre is too small a part of it
     ZOOM = 1 / 0.875
     fit = ""  # its processor's
+    reading = images.PLAIN
 
     def __init__(self, name: str, device: torch.device, two_views: bool | None = None) -> None:
         folder = Path(name).expanduser()
@@ -65,12 +66,13 @@ class HubModel:
         projection = getattr(self.loaded.network, "visual_projection", None) if self.reads_names else None
         return projection or torch.nn.Identity()
 
-    def views(self, picture: Picture) -> np.ndarray:
+    def views(self, picture: Picture, reading: Reading) -> np.ndarray:
         """The processor's (1, 3, H, W) values. Or (2, size, size, 3): the photo squeezed, and its mirrored centre."""
         size = self.network.size
         if not self.two_views:
-            return self.loaded.processor(images.upright(picture, 4 * size), return_tensors="pt")["pixel_values"].numpy()
-        photo = images.upright(picture, 2 * size)
+            photo = images.upright(picture, 4 * size, reading)
+            return self.loaded.processor(photo, return_tensors="pt")["pixel_values"].numpy()
+        photo = images.upright(picture, 2 * size, reading)
         whole = second = images.squeezed(photo, size)
         if max(photo.size) <= self.WIDEST * min(photo.size):
             margin = round(size * (self.ZOOM - 1) / 2)
@@ -157,15 +159,15 @@ class TrainedModel:
         key = [REVISION, metadata["source_size"], s.image_size, s.views, weights.digest(encoder.state_dict())]
         self.fit = metadata["fit"] = fit or metadata.get("fit", "crop")
         self.digest = store.digest([*key, *self.input_shape, *([] if self.fit == "squeeze" else [self.fit])])
-        self.probe: list[float] = []
+        self.reading, self.probe = Reading.of(metadata), list[float]()
         if isinstance(encoder.backbone, Pretrained):  # the names of a hub's weights change with transformers
             self.probe = sample(self.model.embed([np.arange(256, dtype=np.uint8).reshape(16, 16)])[0].cpu())
         sets = ["mini-imagenet"] if self.is_shipped else metadata["learned_from"].get("sets")
         learned = ", ".join(sets or ["a set that its file doesn't name"])
         self.description = f"{name}: {Path(s.method).name} on {Path(s.backbone).name}, trained on {learned}"
 
-    def views(self, picture: Picture) -> np.ndarray:
-        return self.model._square(picture)
+    def views(self, picture: Picture, reading: Reading) -> np.ndarray:
+        return self.model._square(picture, reading)
 
     def encode(self, views: Sequence[np.ndarray]) -> Tensor:
         """Each photo's unit vector, followed by its maps or pixels where the head reads those."""

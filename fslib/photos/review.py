@@ -30,8 +30,9 @@ MOST_PHOTOS = 10_000
 MANY = 2000  # photos, past which thumbnails are smaller
 
 
-def _thumbnail(path: str, side: int) -> bytes:
-    picture, buffer = images.upright(path, side), io.BytesIO()
+def _thumbnail(path: str, side: int, table: pd.DataFrame) -> bytes:
+    picture = images.upright(path, side, images.Reading.of(dict(table.attrs)))  # type: ignore[arg-type]
+    buffer = io.BytesIO()
     picture.thumbnail((side, side))
     picture.save(buffer, "WEBP", quality=45, method=2)
     return buffer.getvalue()
@@ -82,7 +83,9 @@ def write_review(
     ]
     known = sorted({*map(str, classes), *(photo["label"] for photo in photos)} - {""})
     file = f"corrections-{store.digest([photos, known, list(command)])[:6]}.csv"  # no other page saves under this name
-    pictures = [_thumbnail(row["path"], 96 if len(table) > MANY else 192) for row in progress(rows, "thumbnails")]
+    pictures = [
+        _thumbnail(row["path"], 96 if len(table) > MANY else 192, table) for row in progress(rows, "thumbnails")
+    ]
     data = {
         **{"folder": query.name, "total": len(table), "classes": known, "file": file, "photos": photos},
         "command": _shell_line([*command, "--support", file]) if command else "",
@@ -133,7 +136,7 @@ class Review(ui.VBox):
             write_predictions(table[columns], self.out / "predictions.csv")
             print(quality(self.classifier, table))
         rows = _by_doubt(table).head(self.count).to_dict("records")
-        self._rows = [row | {"picture": _thumbnail(row["path"], 160)} for row in rows]
+        self._rows = [row | {"picture": _thumbnail(row["path"], 160, table)} for row in rows]
         self._draw()
 
     def _answers(self) -> pd.DataFrame:

@@ -10,11 +10,11 @@ study:
   title: Training and testing with one query a class, beside 15 and beside each query alone
   notebook: 13_one_query.ipynb
   runs:
-    - cost: COST
+    - cost: not measured
       changes: {setup: conv4-long, shots: [1]}
-    - cost: COST
+    - cost: not measured
       changes: {setup: conv4-long, shots: [5]}
-    - cost: COST
+    - cost: not measured
       changes: {backbone: conv4-paper.safetensors, methods: [hybrid], shots: [1]}
-    - cost: COST
+    - cost: not measured
       changes: {backbone: conv4-paper-5shot.safetensors, methods: [hybrid], shots: [5]}

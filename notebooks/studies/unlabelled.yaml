@@ -11,7 +11,7 @@ study:
   title: Episodes with 20 unlabelled images a class, and with 5 distractor classes among them
   notebook: 12_unlabelled_images.ipynb
   runs:
-    - cost: COST
+    - cost: not measured
       changes: {shots: [1]}
-    - cost: COST
+    - cost: not measured
       changes: {shots: [5]}

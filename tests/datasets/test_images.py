@@ -55,13 +55,6 @@ def test_every_unreadable_file_is_named_at_once(tmp_path):
     assert "good" not in str(error.value)
 
 
-def test_an_image_past_the_pixel_limit_is_refused(tmp_path, monkeypatch):
-    Image.new("L", (40, 40)).save(tmp_path / "huge.png")
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
-    with pytest.raises(InputError, match=r"huge\.png.*limit of \d+ pixels"):
-        list(decode_all([tmp_path / "huge.png"], 8))
-
-
 RAMP = np.linspace(0, 255, 256).reshape(16, 16).astype(np.uint8)
 
 

@@ -129,8 +129,8 @@ READ = {
         "train.csv",
     ),
     "a no-break space": (
-        images("images/{i}.png", ["red fox"]) | {"train.csv": "filename,label\n00.png,red fox\n01.png,red\u00a0fox\n"},
-        {("red fox", "train"): 2},
+        FLAT | {"train.csv": LABELS.replace("ant", "red fox").replace("bee", "red\u00a0fox")},
+        {("red fox", "train"): 4, ("cat", "train"): 2},
         "red fox",
     ),
     "an empty class in val alone": (
@@ -301,6 +301,61 @@ READ = {
         each(train=2) | dict.fromkeys([(box, "val") for box in images("{c} {i} 2 30 40")], 1),
         "read as classes of their own: 'ant 00 2 30 40'",
     ),
+    "Food-101": (
+        images("images/{c}/{i}.png") | {"meta/test.txt": table("", "{c}/{i}", count=1)},
+        each(train=1, test=1),
+        "test.txt",
+    ),
+    "FGVC-Aircraft": (
+        images("data/images/10{i}.png", PLANES)
+        | images("data/images/20{i}.png", PLANES)
+        | {
+            f"data/images_variant_{x}.txt": table("", n + "{i} {c}", PLANES)
+            for x, n in [("train", "10"), ("test", "20")]
+        },
+        each(PLANES, train=2, test=2),
+        "images_variant_test.txt",
+    ),
+    "a numbered list of classes beside numbered images": (
+        images("{c}/{i}.png") | {"classes.txt": "00 ant\n10 bee\n"},
+        each(train=2),
+        "not read: classes.txt",
+    ),
+    "ISIC": (
+        images("Training_Input/ISIC_{i}.png", count=1)
+        | {"GroundTruth.csv": "image,MEL,NV,UNK\nISIC_00,1.0,0.0,0.0\nISIC_10,0.0,1.0,0.0\nISIC_20,0.0,1.0,0.0\n"},
+        {("MEL", "train"): 1, ("NV", "train"): 2},
+        "GroundTruth.csv",
+    ),
+    "flags that are no classes": (
+        images("{c}/{i}.png") | {"about.csv": table("file,blurred,night", "{i}.png,0,0")},
+        each(train=2),
+        "class folders",
+    ),
+    "EcoTaxa's row of types": (
+        FLAT | {"export.tsv": table("img_file_name\tcategory\tarea\n[t]\t[t]\t[f]", "{i}.png\t{c}\t9")},
+        each(train=2),
+        "export.tsv",
+    ),
+    "Label Studio's uploads": (
+        FLAT | {"project.csv": table("id,image,label", "1,/data/upload/3/ab12cd{i}-{i}.png,{c}")},
+        each(train=2),
+        "project.csv",
+    ),
+    "rows with no split": (
+        FLAT
+        | {
+            "import.csv": "TEST,gs://b/00.png,ant\nUNASSIGNED,gs://b/01.png,ant\nTEST,gs://b/10.png,bee\n"
+            ",gs://b/11.png,bee\nTEST,gs://b/20.png,cat\ngs://b/21.png,cat\n"
+        },
+        each(train=1, test=1),
+        "import.csv",
+    ),
+    "a split once more, resized": (
+        images("train/{c}/{i}.png") | images("val/{c}/{i}.jpg") | images("val_pre/{c}/{i}.png"),
+        each(train=2, val=2),
+        "6 named as the images of val",
+    ),
     "GTSRB": (
         images("Final_Training/Images/0000{c}/0.png", "012")
         | {f"Final_Training/Images/0000{n}/GT-0000{n}.csv": f"{GTSRB}0.png;9;9;1;1;8;8;{n}\n" for n in range(3)},
@@ -317,12 +372,26 @@ REFUSED = {
         images("images/{c}/{i}.png") | {"test.json": json.dumps({"class_names": ["cat"]})},
         "test.json.*filename,label",
     ),
-    "one-hot columns": (
-        images("train/{i}.png") | {"train/_classes.csv": table("filename,ant,bee,cat", "{i}.png,0,1,0")},
-        "_classes.csv",
+    "several ones in a row": (
+        FLAT | {"_classes.csv": table("filename,ant,bee,cat", "{i}.png,0,1,1")},
+        "_classes.csv.*not one-hot",
+    ),
+    "one column of a one-hot table": (
+        FLAT | {"a.csv": "image,label\n00.png,0.0\n10.png,1.0\n"},
+        "0.0 and 1.0.*one-hot",
+    ),
+    "one class": (images("photos/{i}.png"), "1 class, 'photos'"),
+    "a placeholder for the test images": (
+        images("training/{c}/{i}.png") | images("testing/ant/x{i}.png"),
+        "test part whose 6 images are all 'ant'.*placeholder",
+    ),
+    "a placeholder that is no class": (images("train/{c}/{i}.png") | images("test/unknown/{i}.png"), "placeholder"),
+    "a packed download": ({"images.tar.gz": "x", "README": "x"}, "archives that fslib doesn't read: images.tar.gz"),
+    "lists of sessions": (
+        images("images/{c}/{i}.png") | {"index_list/session_1.txt": table("", "cub/images/{c}/{i}.png", ABC[:2])},
+        "session_1.txt.*seems to hold a split",
     ),
     "Omniglot": (images("{c}/character1/{i}.png") | images("{c}/character2/{i}.png"), "same subfolders"),
-    "Food-101": (images("images/{c}/{i}.png") | {"meta/test.txt": table("", "{c}/{i}", count=1)}, "test.txt"),
     "Oxford Flowers": (
         images("jpg/{i}.png") | {"imagelabels.mat": "x", "setid.mat": "x"},
         "(?s)no class folders.*imagelabels.mat",
@@ -345,10 +414,6 @@ REFUSED = {
         images("data/{i}.png") | {"labels.json": json.dumps({"classes": ABC, "labels": {"00": 0}})},
         "(?s)no class folders.*labels.json",
     ),
-    "Datumaro's imagenet_txt": (
-        images("images/a{i}.png") | {"synsets.txt": "ant\nbee\n", "train.txt": table("", "a{i} 0")},
-        "train.txt",
-    ),
     "SageMaker's lists": (
         images("images/{c}/{i}.png") | {"validation.lst": table("", "{i}\t0\t{c}/{i}.png", count=1)},
         "validation.lst",
@@ -358,15 +423,6 @@ REFUSED = {
         | images("annotations/trimaps/{c}_{i}.png")
         | {"annotations/test.txt": table("", "{c}_{i} 1 1 1")},
         "test.txt|names no class",
-    ),
-    "FGVC-Aircraft": (
-        images("data/images/10{i}.png", PLANES) | {"data/images_variant_train.txt": table("", "10{i} {c}", PLANES)},
-        "images_variant_train.txt",
-    ),
-    "ISIC": (
-        images("Training_Input/ISIC_{i}.png")
-        | {"Training_GroundTruth.csv": "image,MEL,NV\nISIC_00,1.0,0.0\nISIC_10,0.0,1.0\nISIC_11,0.0,1.0\n"},
-        "Training_GroundTruth.csv",
     ),
     "VGG Image Annotator": (
         FLAT | {"via.csv": table(VIA, '{i}.png,9,"{{""kind"":""{c}""}}",0,0,"{{}}","{{}}"')},
@@ -428,6 +484,17 @@ def test_what_the_user_states_settles_a_reading(tmp_path):
 def test_a_column_without_a_header_is_stated_by_its_number(tmp_path):
     root = write(tmp_path / "set", images("{i}{c}.png") | {"list.csv": table("", "{i}{c}.png,site {i},{c}")})
     assert read(root, path_column=1, label_column=3)[0] == each(train=2)
+
+
+def test_a_pattern_names_several_tables(tmp_path):
+    files, counts, _ = READ["FGVC-Aircraft"]
+    root = write(tmp_path / "set", files | {"data/images_family_train.txt": table("", "10{i} Cessna", PLANES)})
+    assert read(root, labels="images_variant_*.txt")[0] == counts
+
+
+def test_a_list_of_paths_in_class_folders_serves_as_a_support(tmp_path):
+    root = write(tmp_path, images("images/{c}/{i}.png") | {"session_2.txt": table("", "images/{c}/{i}.png", count=1)})
+    assert inputs.find_photos([root / "session_2.txt"], root / "images").supports[0].ids == ABC
 
 
 def test_unreadable_images_are_skipped_only_when_asked(tmp_path):

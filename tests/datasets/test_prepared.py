@@ -74,7 +74,7 @@ def test_a_benchmark_split_by_image_is_pooled_and_split_by_class(tmp_path, write
 
 def test_other_classes_cannot_pass_for_a_benchmark(tmp_path, write_classes):
     with pytest.raises(InputError, match="not the 100 classes of mini-imagenet.*Extra: cat"):
-        prepare(write_classes(tmp_path / "set", ["cat"]), "mini-imagenet")
+        prepare(write_classes(tmp_path / "set", ["cat", "dog"]), "mini-imagenet")
 
 
 def test_missing_and_empty_folders_are_named(tmp_path):
@@ -111,7 +111,7 @@ def test_prepare_never_replaces_the_users_files(tmp_path, write_classes):
 
 
 def test_a_set_from_a_newer_fslib_is_refused(tmp_path, write_classes):
-    record = prepare(write_classes(tmp_path / "set", ["cat"])).folder / "set.json"
+    record = prepare(write_classes(tmp_path / "set", ["cat", "dog"])).folder / "set.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 99}))
     with pytest.raises(InputError, match="format 99"):
         load("set")

@@ -138,7 +138,7 @@ def test_torchvisions_cifar_100(tmp_path, name, train_classes):
         (b"\n<!DOCTYPE html><title>Google Drive</title>", "val.pkl.*a web page"),
         (b"version https://git-lfs.github.com/spec/v1\n", "val.pkl.*Git LFS pointer"),
         (pickle.dumps({"image_data": np.zeros(99)})[:-40], "Can't load"),
-        (pickle.dumps([1]), "should hold a dictionary with image_data"),
+        (pickle.dumps([1]), "should hold one array of images"),
     ],
 )
 def test_a_file_that_is_not_the_data_says_what_it_is(tmp_path, home, content, message):

@@ -148,3 +148,8 @@ def test_single_numbers_learn_at_their_own_rate(tiny):
 def test_a_backbone_that_diverged_is_named_as_the_cause(tiny, optimiser, lr, epochs):
     with pytest.raises(InputError, match="backbone diverged"):
         fslib.measure(tiny.but(method="prototype", backbone_optimiser=optimiser, backbone_lr=lr, epochs=epochs))
+
+
+def test_a_search_goes_on_past_a_candidate_that_diverges(tiny, capsys):
+    best, tried = fslib.search(tiny.but(method="feat"), {"lr": [1e30, 1e-3]})
+    assert best.options == {"lr": 1e-3} and len(tried) == 1 and "leaves out {'lr': 1e+30}" in capsys.readouterr().err

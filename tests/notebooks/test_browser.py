@@ -34,7 +34,7 @@ def test_every_notebook_runs_into_a_report_that_reads_offline(tmp_path, home, fl
     assert cli.main(["run", "--out", str(out), *changes]) == 0
     assert [path.name for path in sorted((out / "notebooks").iterdir())] == [path.name for path in runner.find([])]
     table = pd.read_csv(out / "results.csv")
-    assert set(table["experiment"]) == {"comparison", "ablation", "layers", "scuttle", "self-training"}
+    assert set(table["experiment"]) == {*report.tables.SUBJECTS, "incremental", "unlabelled", "one-query"}
     assert set(table["recipe"]) >= {"fast", "paper"} and set(table["method"]) > {"tpn", "hybrid+", "Voting"}
     assert table.query("dataset == 'animals' and n_labels.isna()")["accuracy"].median() > 60
     assert all((out / f"{name}-animals.png").exists() for name in [*report.ARRAY_FIGURES, "comparison", "layers"])

@@ -107,12 +107,20 @@ def test_verdicts_follow_the_rows_and_ignore_our_extensions(results, add, twice)
         depths += twice(BASE + gain, layers=count)
     add("table3", "ablation", variants)
     add("figure3", "layers", depths)
-    add("table1", "comparison", twice(BASE) + twice(BASE + 1, method="tpn") + twice(BASE + 9, method="hybrid+"))
+    rivals = twice(BASE + 1, method="tpn-published") + twice(BASE + 9, method="hybrid+")
+    add("table1", "comparison", twice(BASE) + rivals)
     html = page.findings(results)
     assert f"1-shot: {HOLDS}; 5-shot: {NOT_SEEN}" in html and "class names help (f, holds in part)." in html
     assert "<b>Holds:</b> three layers are enough (e); names help more at 1-shot than at 5-shot (g)." in html
     judged = {"a": NOT_SEEN, "b": QUOTED, "e": HOLDS, "f": NOT_SEEN, "g": HOLDS}
     assert verdicts(results) == dict.fromkeys("cdhi", NOT_RUN) | judged
+
+
+def test_claim_a_shows_both_tpns_and_goes_by_the_published_one(results, add, twice):
+    add("table1", "comparison", twice(BASE) + twice(BASE - 1, method="tpn-published") + twice(BASE + 1, method="tpn"))
+    summary, details = report.study_tables(results, "claims")
+    assert verdicts(results)["a"] == f"{HOLDS} where measured" and "after seeing the figures" in summary.note
+    assert f"not counted ({NOT_SEEN})" in set(details.cells["verdict"])
 
 
 @pytest.fixture

@@ -30,6 +30,11 @@ def given(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def declare_table(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--labels", metavar="FILE", help="the one label table to read, or `none` to go by the folders alone")
+    add(
+        "--labels",
+        metavar="FILE",
+        help="the label table to read, a pattern with *, or `none` to go by the folders alone",
+    )
     add("--label-column", metavar="NAME", help="the table's column of classes. Without a header, its number")
     add("--path-column", metavar="NAME", help="the table's column of images")
+    add("--page", type=int, metavar="N", help="the page or band that is meant of a TIFF with several, from 1")

@@ -1,7 +1,6 @@
 """`fslib predict` and `fslib suggest`."""
 
 import argparse
-import warnings
 from pathlib import Path
 
 from fslib.bench.cli.parameters import declare_table
@@ -9,7 +8,7 @@ from fslib.bench.progress import notice
 from fslib.errors import InputError
 
 REPEATED = (  # the flags that the review page's next command keeps
-    *("query", "support", "classes", "model", "labels", "label_column", "path_column"),
+    *("query", "support", "classes", "model", "labels", "label_column", "path_column", "page"),
     *("out", "review", "copy_to", "unknown", "details", "inductive", "with_examples"),
 )
 
@@ -77,7 +76,6 @@ def run(given: argparse.Namespace) -> None:
     from fslib.bench.datasets.source import Hints
     from fslib.photos import folders, inputs, outputs, review
 
-    warnings.filterwarnings("ignore", "Image size")  # Pillow takes a photo of 100 million pixels for an attack
     for flag, path in {"--out": given.out, "--review": given.review}.items():
         if path:
             outputs.check_file(path, flag, [*given.support, *([_path(given.classes)] if given.classes else [])])
@@ -85,7 +83,7 @@ def run(given: argparse.Namespace) -> None:
         outputs.check_folder(given.copy_to, places)
     hints = Hints(given.labels, given.label_column, given.path_column, output=given.out and given.out.resolve())
     found = inputs.find_photos(given.support, given.query, given.classes or (), hints)
-    classifier = folders.classifier_for(found, given.model, given.inductive, given.device, given.unknown)
+    classifier = folders.classifier_for(found, given.model, given.inductive, given.device, given.unknown, given.page)
     notice(f"Reading {len(found.photos)} images with {classifier.description}.")
 
     if is_suggesting:

@@ -1,4 +1,4 @@
-"""Images inside the pickles that benchmarks come in, and ready features in an .npz file."""
+"""Images inside pickles and .npz files, and ready features."""
 
 import pickle
 import re
@@ -12,11 +12,24 @@ import numpy as np
 from fslib.bench import store
 from fslib.bench.datasets.classes import benchmarks
 from fslib.bench.datasets.files import tidy
-from fslib.bench.datasets.source import FEATURES, SPLIT_WORDS, SPLITS, Row, Source, split_of, table_of
-from fslib.bench.datasets.tree import DATA, Folder
+from fslib.bench.datasets.source import (
+    FEATURES,
+    SPLIT_WORDS,
+    SPLITS,
+    Row,
+    Source,
+    rank,
+    split_of,
+    stated_split,
+    table_of,
+    words_of,
+)
+from fslib.bench.datasets.tree import ARRAYS, DATA, Folder
 from fslib.errors import InputError, listed
 
 NOT_DATA = "A download may have been cut short, or be a web page or a Git LFS pointer."
+LABEL_WORDS = {"label", "labels", "y", "target", "targets"}
+NAMES = ("catname2label", "class_to_idx", "label_names", "class_names")  # by name, or in the order of their numbers
 NUMPY_PARTS = {"_reconstruct", "_frombuffer", "scalar", "ndarray", "dtype"}
 SAFE_GLOBALS = {
     **dict.fromkeys(["numpy", "numpy._core.multiarray", "numpy._core.numeric"], NUMPY_PARTS),
@@ -29,29 +42,102 @@ SAFE_GLOBALS = {
 def read(root: Folder) -> Source | None:
     """The archives in a folder, or in one that it only wraps. None if there are none."""
     for folder in root.walk():
-        for layout, reader in READERS.items():
-            if rows := list(reader(folder.path)):
-                # MetaOptNet's train_phase_val and train_phase_test hold further images of the training classes.
-                unread = [f for f in root.all_others() if f.lower().endswith((*DATA, "e_val.pickle", "e_test.pickle"))]
-                source = Source(layout, table_of(rows), notes=root.notes_on_unread(list(map(Path, unread))))
-                source.left_out["beside the archives"] = root.all_images()
-                return source
+        source = Source("tiered archives", table_of(_tiered(folder.path)))
+        source = Source("CIFAR pickles", table_of(_cifar(folder.path))) if source.table.empty else source
+        used: list[Path] = []
+        if source.table.empty:
+            source, used = _in_folder(folder, is_alone=not root.all_images())
+        if not source.table.empty:
+            others = [Path(file) for file in root.all_others() if file.lower().endswith(DATA + ARRAYS * bool(used))]
+            source.notes += root.notes_on_unread([path for path in others if path not in used])
+            source.left_out["beside the archives"] = root.all_images()
+            return source
         if len(folder.folders) != 1 or folder.images:
             break
     return None
 
 
-def _ren(folder: Path) -> Iterator[Row]:
-    for split, path in _by_split(folder, r"mini-imagenet-cache-{}\.pkl"):
-        images, classes = _fields(path, "image_data", "class_dict")
-        yield from ((images[row], label, split) for label, rows in classes.items() for row in rows)
+def read_file(path: Path) -> Source:
+    content = _content(path)
+    return _ready_features(path, content) if "features" in content else _source({path: list(_rows(path, content))})
 
 
-def _metaoptnet(folder: Path) -> Iterator[Row]:
-    for split, path in _by_split(folder, r"miniImageNet_category_split_(?:train_phase_(?=train))?{}\.pickle"):
-        images, labels, numbers = _fields(path, "data", "labels", "catname2label")
-        names = {number: name for name, number in numbers.items()}
-        yield from rows_of(images, [names[label] for label in labels], split)
+def _in_folder(folder: Folder, is_alone: bool) -> tuple[Source, list[Path]]:
+    """The files of arrays in a folder. Beside image files, only those count whose names speak of a split."""
+    paths = [path for path in map(Path, folder.others) if path.suffix.lower() in ARRAYS]
+    named = [path for path in paths if split_of(path.stem)]  # which MetaOptNet's train_phase_val doesn't
+    found, errors = {}, []
+    for path in sorted(named or paths * is_alone, key=lambda path: rank(split_of(path.stem))):
+        try:
+            found[path] = list(_rows(path, _content(path)))
+        except InputError as error:
+            errors.append(error)
+    if errors and (named if found else is_alone):
+        raise errors[0]
+    return _source(found), list(found)
+
+
+def _source(files: dict[Path, list[Row]]) -> Source:
+    source = Source(f"the arrays in {listed((path.name for path in files), 3)}")
+    source.table = table = table_of(row for rows in files.values() for row in rows)
+    trained = set(table["label"][table["split"] == "train"])
+    for split in ("val", "test"):
+        own = set(table["label"][rows := table["split"] == split])
+        if len(files) > 1 and own < trained and len(own) > 1 and own == set(map(str, range(len(own)))):
+            table.loc[rows, "label"] = f"{split}_" + table["label"][rows]
+            source.notes.append(f"{split} numbers fewer classes than train from 0, so they are classes of their own.")
+    return source
+
+
+def _rows(path: Path, content: dict[str, Any]) -> Iterator[Row]:
+    """Each array of images with its labels. The names of the arrays, or else that of the file, may give a split."""
+    stacks = {key: x for key, x in content.items() if isinstance(x, np.ndarray) and x.ndim in (3, 4)}
+    if not stacks or len(set(map(split_of, stacks))) < len(stacks):
+        raise InputError(f"{path} should hold one array of images and one of labels, not {listed(content) or 'this'}.")
+    for key, images in stacks.items():
+        own = {name: x for name, x in content.items() if split_of(name) == split_of(key) and name != key}
+        splits = _splits(path, content, len(images), split_of(key) or split_of(path.stem))
+        if isinstance(rows := own.get("class_dict"), dict):  # Ren's: the rows of each class
+            yield from ((images[row], label, splits[row]) for label in rows for row in rows[label])
+        else:
+            yield from zip(images, _labels(path, own, content, len(images)), splits, strict=True)
+
+
+def _labels(path: Path, own: dict[str, Any], content: dict[str, Any], count: int) -> list[str]:
+    """The one list that is as long as the images, under the classes' names where the file has those."""
+    lists = [key for key, x in own.items() if isinstance(x, list) or getattr(x, "ndim", 0) in (1, 2)]
+    lists = [key for key in lists if len(own[key]) == count and key not in (*NAMES, "split")]
+    lists = [key for key in lists if LABEL_WORDS & set(words_of(key))] or lists
+    if len(lists) != 1:
+        raise InputError(f"{path} has {count} images, and needs one list of as many labels among {listed(own)}.")
+    values = np.asarray(own[lists[0]])
+    if values.ndim == 2 and values.shape[1] > 1 and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all():
+        values = values.argmax(1)  # one-hot
+    names = next((content[key] for key in NAMES if key in content), ())
+    pairs = ((number, name) for name, number in names.items()) if isinstance(names, dict) else enumerate(names)
+    name_of = {str(number): _text(name) for number, name in pairs}
+    return [name_of.get(label, label) for label in _column(path, lists[0], values, count)]
+
+
+def _column(path: Path, name: str, array: np.ndarray, count: int) -> list[str]:
+    if array.shape not in ((count,), (count, 1)):
+        raise InputError(f"{path}: {name} must have shape ({count},), with one value for each row, not {array.shape}.")
+    texts = [tidy(_text(value)) for value in (array.astype(int) if array.dtype.kind == "f" else array).flat]
+    if "" in texts or (array.dtype.kind == "f" and (array % 1).any()):
+        raise InputError(f"{path}: {name} must hold a name or a whole number in every row.")
+    return texts
+
+
+def _splits(path: Path, content: dict[str, Any], count: int, default: str) -> list[str]:
+    """A split that is stated in any other way is refused, since passing over it would train on what it holds out."""
+    stacks = {split_of(key) for key, x in content.items() if getattr(x, "ndim", 0) > 2}
+    if others := [key for key in content.keys() - {"split"} if "split" in key or split_of(key) not in {"", *stacks}]:
+        raise InputError(f"{path} should hold its split as one array called split, not as {listed(sorted(others))}.")
+    if "split" not in content:
+        return [default] * count
+    given = _column(path, "split", np.asarray(content["split"]), count)
+    splits = {text: stated_split(text, str(path)) for text in set(given)}
+    return [splits[text] for text in given]
 
 
 def _tiered(folder: Path) -> Iterator[Row]:
@@ -80,7 +166,7 @@ def _tiered_images(labels: Path) -> Any:
     pngs, array = (labels.with_name(labels.name.replace("labels.pkl", end)) for end in ("images_png.pkl", "images.npz"))
     if not pngs.exists() and not array.exists():
         raise InputError(f"{labels} needs {pngs.name} or {array.name} beside it.")
-    return list(_read_pickle(pngs)) if pngs.exists() else _read_npz(array, "images")["images"][..., ::-1]  # from BGR
+    return list(_read_pickle(pngs)) if pngs.exists() else _fields(array, "images")[0][..., ::-1]  # from BGR
 
 
 def _cifar(folder: Path) -> Iterator[Row]:
@@ -96,51 +182,38 @@ def _cifar(folder: Path) -> Iterator[Row]:
                 return
 
 
-READERS = {"Ren pickles": _ren, "MetaOptNet pickles": _metaoptnet, "tiered archives": _tiered, "CIFAR pickles": _cifar}
-
-
 def rows_of(images: np.ndarray, labels: Sequence[Any], split: str) -> Iterator[Row]:
     if len(images) != len(labels):
         raise InputError(f"The {split} split has {len(labels)} labels for {len(images)} images.")
     return ((image, _text(label), split) for image, label in zip(images, labels, strict=True))
 
 
-def ready_features(path: Path) -> Source:
-    """An .npz file with the arrays `features`, `labels` and optionally `split`."""
-    arrays = _read_npz(path, "features", "labels")
-    features = arrays["features"]
+def _ready_features(path: Path, arrays: dict[str, Any]) -> Source:
+    """The arrays `features`, `labels` and optionally `split`."""
+    if "labels" not in arrays:
+        raise InputError(f"{path} should hold features, labels and optionally split, not {listed(sorted(arrays))}.")
+    features = np.asarray(arrays["features"])
     if features.ndim != 2 or not features.size or features.dtype.kind not in "buif":
         raise InputError(f"{path}: features must be numbers of shape (N, D), not {features.dtype} {features.shape}.")
     features = np.ascontiguousarray(features, np.float32)
     if len(broken := np.flatnonzero(~np.isfinite(features).all(1))):
         raise InputError(f"{path}: features has NaN or infinity in {len(broken)} rows: {listed(broken, 5)}.")
-
-    def column(name: str) -> list[str]:
-        array = arrays[name]
-        if array.shape not in ((len(features),), (len(features), 1)):
-            raise InputError(f"{path}: {name} must have shape ({len(features)},) to match features, not {array.shape}.")
-        texts = [tidy(_text(value)) for value in (array.astype(int) if array.dtype.kind == "f" else array).flat]
-        if "" in texts or (array.dtype.kind == "f" and (array % 1).any()):
-            raise InputError(f"{path}: {name} must hold a name or a whole number in every row.")
-        return texts
-
-    given = column("split") if "split" in arrays else ["train"] * len(features)
-    splits = {text: split_of(text) for text in set(given)}
-    if wrong := sorted(text for text in splits if not splits[text]):
-        raise InputError(f"{path}: split must say {listed(SPLITS)}, not {listed(map(repr, wrong), 3)}.")
-    return Source(FEATURES, table_of(zip(features, column("labels"), map(splits.__getitem__, given), strict=True)))
+    labels = _column(path, "labels", np.asarray(arrays["labels"]), len(features))
+    return Source(FEATURES, table_of(zip(features, labels, _splits(path, arrays, len(features), "train"), strict=True)))
 
 
-def _read_npz(path: Path, *names: str) -> dict[str, np.ndarray]:
-    """The named arrays, and `split` if there is one."""
+def _content(path: Path) -> dict[str, Any]:
+    """What an .npz file or a pickle holds, by name. A pickle may hold a pair of images and labels."""
+    if path.suffix.lower() != ".npz":
+        content = _read_pickle(path)
+        if isinstance(content, tuple | list) and len(content) == 2:
+            return dict(zip(("images", "labels"), content, strict=True))
+        return content if isinstance(content, dict) else {}
     try:
-        with np.load(path, allow_pickle=False) as content:
-            held, arrays = set(content), {name: content[name] for name in (*names, "split") if name in content}
+        with path.open("rb") as file:
+            return dict(np.load(file, allow_pickle=False))
     except store.DAMAGE as error:
         raise InputError(f"Can't load {path}: {error} Text needs dtype=str. {NOT_DATA}") from error
-    if not held >= set(names) or any("split" in name or split_of(name) for name in held - {"split"}):
-        raise InputError(f"{path} should hold {listed(names)} and optionally split, not {listed(sorted(held))}.")
-    return arrays
 
 
 def _by_split(folder: Path, pattern: str) -> list[tuple[str, Path]]:
@@ -151,8 +224,7 @@ def _by_split(folder: Path, pattern: str) -> list[tuple[str, Path]]:
 
 
 def _fields(path: Path, *keys: str) -> list[Any]:
-    content = _read_pickle(path)
-    if not isinstance(content, dict) or not content.keys() >= set(keys):
+    if not (content := _content(path)).keys() >= set(keys):
         raise InputError(f"{path} should hold a dictionary with {', '.join(keys)}.")
     return [content[key] for key in keys]
 

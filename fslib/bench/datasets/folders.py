@@ -1,17 +1,18 @@
 """The reader of class folders: what the folders that an image lies in say of its class and its split."""
 
 from collections import Counter
+from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
 
 from fslib.bench.datasets.files import tidy
-from fslib.bench.datasets.source import FILLERS, SPLIT_WORDS, TABLE, is_unlabelled, rank, split_of, words_of
+from fslib.bench.datasets.source import FILLERS, RECIPES, SPLIT_WORDS, TABLE, is_unlabelled, rank, split_of, words_of
 from fslib.bench.datasets.tree import Folder
 from fslib.errors import listed
 
 CONTAINERS = {"images", "imgs", "img", "jpg", "jpegimages", "data", "dataset"}  # these never name a class
 LOOSE, BESIDE = "in no class folder", "beside the split folders"
-REMEDY = f"give the path of one folder of classes, or label the images in {TABLE}."
+REMEDY = f"give the path of one folder of classes, or label the images in {TABLE}. {RECIPES}"
 
 
 class Place(NamedTuple):
@@ -44,6 +45,9 @@ class ClassFolders:
         others = [child for child in inner if child not in splits]
         for child, own in splits.items():
             self._visit(child, max(own, split, key=rank))
+        for child, other in permutations(splits, 2):  # as val_pre holds val's images once more, resized
+            if child.name.startswith(other.name) and _stems(child) <= _stems(other):
+                self.places |= dict.fromkeys(child.all_images(), Place(left_out=f"named as the images of {other.name}"))
         if "train" in splits.values():
             self.places |= {file: Place("", split, BESIDE) for child in others for file in child.all_images()}
         elif len(others) == 1 and _is_wrapper(others[0], split):
@@ -72,9 +76,16 @@ class ClassFolders:
         if len(repeated := [name for name in uses if uses[name] > max(1, len(folders) / 2)]) > 1:
             cause = f"The folders {listed(nested, 3)} hold the same subfolders ({listed(repeated, 3)})"
             self.refusals.append(f"{cause}, so either level may be the classes. To settle it, {REMEDY}")
+        elif nested and all(name[0].lower() == path.name.lower() for path, names in nested.items() for name in names):
+            cause = f"The folders {listed(nested, 3)} sort their subfolders by initial, so the classes lie deeper"
+            self.refusals.append(f"{cause}. {RECIPES}")
         elif nested:
             reading = f"{listed(nested, 3)}: each holds subfolders, and was read as one class."
             self.warnings.append(f"{reading} If the subfolders are the classes, {REMEDY}")
+
+
+def _stems(folder: Folder) -> set[str]:
+    return {file.removeprefix(str(folder.path)).rpartition(".")[0] for file in folder.all_images()}
 
 
 def _is_split_name(name: str) -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fslib.bench import store
-from fslib.bench.datasets import classes, images
+from fslib.bench.datasets import classes, images, known, twins
 from fslib.bench.datasets.source import FEATURES, SPLITS, Source, rank
 from fslib.bench.progress import progress
 from fslib.episodes import Sampler
@@ -40,6 +40,23 @@ class ImageSet:
     parts: np.ndarray  # (N,) the split that the source gave each image: 0 train, 1 val, 2 test
     origin: dict[str, Any] = field(default_factory=dict)  # the source's path, unlabelled files, notes and warnings
     packed_files: bytes = field(default=b"", repr=False)  # `files`, with a NUL between them
+    found_twins: np.ndarray | None = field(default=None, repr=False)
+
+    @cached_property
+    def twins(self) -> np.ndarray:
+        """For each image, the first row of which it is an exact, re-saved or resized copy. That may be its own.
+
+        The known sets keep all their images, so that figures compare with published ones. There, it is always its own.
+        """
+        if self.name in known.KNOWN:
+            return np.arange(len(self.labels))
+        return twins.find(self.images, self.labels) if self.found_twins is None else self.found_twins
+
+    def copies(self, split: str) -> np.ndarray:
+        """The rows that a split's episodes leave out: twins of a training image, or of an earlier one."""
+        rows = self.rows(split)[: 0 if split == "train" else None]
+        is_again = pd.Index(self.twins[rows]).duplicated()
+        return rows[is_again | np.isin(self.twins[rows], self.twins[self.rows("train")])]
 
     @cached_property
     def files(self) -> list[str] | None:
@@ -58,8 +75,13 @@ class ImageSet:
     @cached_property
     def samplers(self) -> dict[str, Sampler]:
         """An episode sampler for each split."""
-        ids = {split: self.classes["id"][self.classes["split"] == split].to_dict() for split in SPLITS}
-        return {split: Sampler(self.labels, ids[split], f"The {split} split of {self.name}") for split in ids}
+        found = {}
+        for split in SPLITS:
+            labels, copies = self.labels.copy(), self.copies(split)
+            labels[copies] = -1
+            title = f"The {split} split of {self.name}" + (f", less {len(copies)} copies," if len(copies) else "")
+            found[split] = Sampler(labels, self.classes["id"][self.classes["split"] == split].to_dict(), title)
+        return found
 
     def summary(self, class_split: bool = True) -> str:
         """The counts, the layout, the first classes, what was left out, and perhaps the few-shot `class_split`."""
@@ -79,32 +101,47 @@ class ImageSet:
         return "\n  ".join(lines).encode(errors="backslashreplace").decode()  # file names may hold any bytes
 
 
-def write(source: Source, name: str, size: int, origin: dict[str, str], folder: Path) -> None:
-    """Stream the images to disk, so that a set may be larger than memory."""
+def write(source: Source, name: str, size: int, origin: dict[str, Any], folder: Path) -> None:
+    """Stream the images to disk, so that a set may be larger than memory. `origin` may have a `fit` and a `page`."""
     table, split_notes = classes.class_table(name, source)
     labels = pd.Index(table["id"]).get_indexer(pd.Index(source.ids)).astype(np.int64)
     parts = np.array([rank(split) for split in source.table["split"]], np.int8)
     column, is_features = source.table["image"], source.layout == FEATURES
-    rows = column if is_features else images.decode_all((each() if callable(each) else each for each in column), size)
+    reading = images.Reading.of(origin).shared_by(() if is_features else [*column, *source.unlabelled])
+    square = partial(images.square, size=size, fit=origin.get("fit", "crop"), reading=reading)
+    pictures = (each() if callable(each) else each for each in column)
+    rows = ((row, 1.0) for row in column) if is_features else images.read_all(pictures, square)
     kind, shape = ("<f4", column.iloc[0].shape) if is_features else ("|u1", (size, size, 3))
 
-    digest, hashes = _start_of_digest(labels, parts, table), []
+    digest, kept = _start_of_digest(labels, parts, table), []
     try:
         with (folder / "images.npy").open("wb") as file:
             header = {"descr": kind, "fortran_order": False, "shape": (len(labels), *shape)}
             np.lib.format.write_array_header_1_0(file, header)
-            for row in progress(rows, f"preparing {name}", len(labels)):
+            for row, share in progress(rows, f"preparing {name}", len(labels)):
                 file.write(row.data)
                 digest.update(row.data)
-                hashes.append(hash(row.tobytes()))
+                kept.append(share)
     except InputError:
         (folder / "images.npy").unlink()
         raise
-    _warn_of_copies(source, np.array(hashes), labels * len(SPLITS) + parts)
+    found = twins.find(np.load(folder / "images.npy", mmap_mode="r"), labels)
+    _tell_of_copies(source, name, found, labels * len(SPLITS) + parts)
+    if len(cut := np.flatnonzero(np.array(kept) < 0.5)):
+        source.warnings.append(
+            f"Cropping cuts away most of {len(cut)} of the images, such as {1 - kept[cut[0]]:.0%} of "
+            f"{_title(source, cut[0])}. `fslib prepare --fit squeeze` keeps a whole picture."
+        )
+    if reading.scale:
+        source.notes.append(
+            "Deep images share one scale, from {:g} for black to {:g} for white.".format(*reading.scale)
+        )
 
-    files = "\0".join(file.removeprefix(origin.get("path", "") + os.sep) for file in source.files)
+    paths = source.files
+    root = origin.get("path") or os.path.commonpath([Path(file).parent for file in paths] or [""])
+    files = "\0".join(file.removeprefix(root + os.sep) for file in paths)
     packed = np.frombuffer(files.replace(os.sep, "/").encode(errors="surrogateescape"), np.uint8)
-    np.savez(folder / "labels.npz", labels=labels, parts=parts, files=packed)
+    np.savez(folder / "labels.npz", labels=labels, parts=parts, files=packed, twins=found)
     told = {"notes": source.account(), "split_notes": split_notes, "warnings": source.warnings}
     record = {
         "format": FEATURES_FORMAT if is_features else IMAGES_FORMAT,
@@ -112,7 +149,7 @@ def write(source: Source, name: str, size: int, origin: dict[str, str], folder: 
         "layout": source.layout,
         "digest": digest.hexdigest()[:16],
         "classes": table.to_dict("list"),
-        "origin": origin | told | {"unlabelled": source.unlabelled},
+        "origin": origin | told | {"unlabelled": source.unlabelled, "scale": reading.scale},
     }
     store.write_record(folder / "set.json", record | {"checksum": store.digest(record)})
 
@@ -137,7 +174,8 @@ def read(folder: Path) -> ImageSet:
         raise
     except store.DAMAGE as error:
         raise InputError(f"{path} is damaged or missing. Prepare the set again with `fslib prepare`.") from error
-    return ImageSet(name, folder, layout, digest, table, pixels, labels, parts, record.get("origin", {}), files)
+    origin = record.get("origin", {})
+    return ImageSet(name, folder, layout, digest, table, pixels, labels, parts, origin, files, content.get("twins"))
 
 
 def classes_of(folder: Path) -> pd.DataFrame | None:
@@ -159,13 +197,20 @@ def _completed(digest: "hashlib._Hash", pixels: np.ndarray) -> str:
     return digest.hexdigest()[:16]
 
 
-def _warn_of_copies(source: Source, hashes: np.ndarray, places: np.ndarray) -> None:
-    """Warn of images whose pixels stand in another class or split too."""
-    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    originals = firsts[groups]
-    if len(copies := np.flatnonzero(places != places[originals])):
-        names = source.files or [f"number {row} ({id_})" for row, id_ in enumerate(source.ids)]
-        source.warnings.append(
-            f"{len(copies)} of the images are copies of one in another split or class, which can distort an "
-            f"accuracy. For example, {names[copies[0]]} is a copy of {names[originals[copies[0]]]}."
-        )
+def _title(source: Source, row: int) -> str:
+    image, label, _ = source.table.iloc[row]
+    return image if isinstance(image, str) else f"number {row} ({label})"
+
+
+def _tell_of_copies(source: Source, name: str, firsts: np.ndarray, places: np.ndarray) -> None:
+    if not len(copies := np.flatnonzero(firsts != np.arange(len(firsts)))):
+        return
+    apart = np.flatnonzero(places != places[firsts])
+    example = (*apart, *copies)[0]
+    outcome = (
+        "A known set keeps them, so that figures compare" if name in known.KNOWN else "No measurement rests on them"
+    )
+    (source.warnings if len(apart) else source.notes).append(
+        f"{len(copies)} of the images are copies, {len(apart)} of them of one in another split or class. {outcome}. "
+        f"For example, {_title(source, example)} is a copy of {_title(source, firsts[example])}."
+    )

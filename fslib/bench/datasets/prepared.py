@@ -4,17 +4,21 @@ import re
 import shlex
 import shutil
 import warnings
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from fslib.bench import store
 from fslib.bench.config import Common
-from fslib.bench.datasets import classes, images, imageset, known, readers, tree
+from fslib.bench.datasets import classes, frames, images, imageset, known, readers, tree, validation
 from fslib.bench.datasets.imageset import ImageSet
 from fslib.bench.datasets.source import FEATURES, NO_HINTS, Hints, Source
 from fslib.bench.progress import notice
 from fslib.errors import InputError, listed, unknown
 
-REVISION = 3  # of the rules by which a source is read
+REVISION = 4  # of the rules by which a source is read
 HINTS = ("labels", "label_column", "path_column", "skip_unreadable")
 NAME = re.compile(r"\w[\w-]*")
 
@@ -40,7 +44,7 @@ def load_for(s: Common, dataset: str, class_split: bool = True) -> ImageSet:
 
 
 def prepare(
-    source: str | Path,
+    source: str | Path | pd.DataFrame,
     name: str | None = None,
     out: str | Path | None = None,
     size: int | None = None,
@@ -49,8 +53,13 @@ def prepare(
     label_column: str | None = None,
     path_column: str | None = None,
     skip_unreadable: bool = False,
+    fit: str = "crop",
+    page: int | None = None,
 ) -> ImageSet:
-    """Turn a known set's name, a folder of images or an .npz of features into a prepared set.
+    """Turn a known set's name, a folder, a file of arrays or a DataFrame into a prepared set.
+
+    A DataFrame has `path` and `label`, and optionally `split`. In place of `path`, `image` may hold arrays or Pillow
+    images. `fit` makes a picture square, by `crop` or by `squeeze`. `page` chooses a TIFF's page or band, from 1.
 
     The set goes into the store under `name`, or into the folder `out`. An older set there is replaced once the new
     one is whole, but one from another source only if `name` or `out` asks for it. `summary()` tells what was read.
@@ -58,7 +67,9 @@ def prepare(
     `labels` names the one label table to read, or is `"none"` to go by the folders alone. `label_column` and
     `path_column` name a table's columns. With `skip_unreadable`, damaged images are left out and named.
     """
-    hints = _hints(labels, label_column, path_column, skip_unreadable)
+    hints = replace(_hints(labels, label_column, path_column, skip_unreadable), page=images.Reading(page).page)
+    if fit not in ("crop", "squeeze"):
+        raise unknown("fit", str(fit), ["crop", "squeeze"])
     if name is not None and (not NAME.fullmatch(name) or name in known.ARCHIVES):
         raise InputError(f"{name!r} can't name a set. Use letters, digits, - and _, and no bundled set's name.")
     if size is not None and not 16 <= size <= 512:
@@ -68,7 +79,12 @@ def prepare(
         raise InputError(f"{target} holds files other than a prepared set's. Name a new or empty folder.")
 
     text, origin = str(source), {}
-    if text in known.KNOWN and not Path(text).is_dir():
+    if isinstance(source, pd.DataFrame):
+        found = _checked(validation.check(frames.read(source)), hints, "The table")
+        if name is None and target is None and (benchmark := classes.recognise(found)):
+            _refuse_taken_name(benchmark, Path("this table"))
+        name = name or classes.recognise(found) or frames.name_of(found)
+    elif text in known.KNOWN and not Path(text).is_dir():
         if text in known.ARCHIVES and (name, out, size) == (None, None, None):
             return load(text)
         found, name, size = known.fetch(text), name or text, size or known.KNOWN[text]
@@ -86,7 +102,8 @@ def prepare(
         known.select_tiny_tiered(found)
 
     target = target or store.home() / "sets" / name
-    _put_in_place(found, name, size or known.KNOWN.get(name, known.DEFAULT_SIZE), origin, target)
+    size = size or known.KNOWN.get(name, known.DEFAULT_SIZE)
+    _put_in_place(found, name, size, {**origin, "fit": fit, "page": page}, target)
     return _with_warnings(imageset.read(target))
 
 
@@ -139,22 +156,28 @@ def _load_named(name: str) -> ImageSet:
     # A benchmark's copy is large and stays as it is, so it is not listed again on each use.
     path = Path(data.origin["path"]) if "path" in data.origin and name not in known.KNOWN else None
     if path and path.exists() and tree.fingerprint(path) != data.origin["fingerprint"]:
-        renewal = f"`fslib prepare {shlex.quote(str(path))} --name {name}` renews it."
+        flags = "".join(f" --{x} {data.origin[x]}" for x in ("fit", "page") if data.origin.get(x) not in (None, "crop"))
+        renewal = f"`fslib prepare {shlex.quote(str(path))} --name {name}{flags}` renews it."
         warnings.warn(f"{path} has changed since {name} was prepared from it. {renewal}", stacklevel=4)
     return data
 
 
 def _read(path: Path, hints: Hints) -> Source:
-    source = readers.read(path, hints)
+    return _checked(readers.read(path, hints), hints, path)
+
+
+def _checked(source: Source, hints: Hints, where: object) -> Source:
     if source.empty:
         raise InputError(f"Each class needs at least 1 image, but there is none in {listed(source.empty)}.")
-    if hints.skip_unreadable and (faults := images.unreadable([*source.files, *source.unlabelled])):
+    files = [*source.files, *source.unlabelled]
+    if hints.skip_unreadable and (faults := images.unreadable(files, images.Reading(hints.page))):
         source.leave_out(source.table["image"].isin(faults), "unreadable")
         source.left_out["unreadable"] += [file for file in source.unlabelled if file in faults]
         source.unlabelled = [file for file in source.unlabelled if file not in faults]
         source.warnings.append("\n  ".join([f"Left out {len(faults)} images that can't be read:", *faults.values()]))
         if source.table.empty:
             raise InputError(source.warnings[-1])
+    validation.check_plausible(source, where)
     return source
 
 
@@ -200,8 +223,10 @@ def _path(text: str) -> Path:
         raise unknown("data set or folder", text, {*known.KNOWN, *ready()})
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    if not path.is_dir() and path.suffix.lower() != ".npz":
-        raise InputError(f"{path} is no folder or .npz file. Unpack an archive, and for a table give its folder.")
+    if not path.is_dir() and path.suffix.lower() not in tree.ARRAYS:
+        raise InputError(
+            f"{path} is no folder, .npz file or pickle. Unpack an archive, and for a table give its folder."
+        )
     return path.resolve()
 
 
@@ -209,7 +234,7 @@ def _origin(path: Path, table: str | None = None) -> dict[str, str]:
     return {"path": str(path), "fingerprint": tree.fingerprint(path, table)}
 
 
-def _put_in_place(source: Source, name: str, size: int, origin: dict[str, str], target: Path) -> None:
+def _put_in_place(source: Source, name: str, size: int, origin: dict[str, Any], target: Path) -> None:
     work = target.with_name(f"{target.name}.partial")
     with store.lock(target.with_name(f".{target.name}.lock")):
         work.mkdir(exist_ok=True)

@@ -1,21 +1,22 @@
 """From a path to a `Source`: by archives, or else by label tables and class folders together."""
 
 import os
+import re
 from pathlib import Path
 
 from fslib.bench.datasets import archives, classes, validation
 from fslib.bench.datasets.files import tidy
 from fslib.bench.datasets.folders import LOOSE, ClassFolders, Place
-from fslib.bench.datasets.source import NO_HINTS, Hints, Source, rank, table_of
+from fslib.bench.datasets.source import NO_HINTS, RECIPES, Hints, Source, rank, split_of, table_of
 from fslib.bench.datasets.tables import LabelTables, Lookup, is_renaming
 from fslib.bench.datasets.tree import IMAGES, TABLES, Folder, scan
 from fslib.errors import InputError, listed
 
 
 def read(path: Path, hints: Hints = NO_HINTS, files_only: bool = False) -> Source:
-    """The images in a folder, whichever layout it has, or the ready features in an .npz file."""
+    """The images in a folder, whichever layout it has, or the images or ready features in one file of arrays."""
     if path.is_file():
-        return validation.check(archives.ready_features(path))
+        return validation.check(archives.read_file(path))
     root = scan(path)
     source = (None if files_only else archives.read(root)) or _from_files(root, hints)
     classes.add_names(source, root.all_others(), hints.classes)
@@ -28,7 +29,8 @@ def _from_files(root: Folder, hints: Hints) -> Source:
     paths = _table_files(others, root, hints)
     tables = LabelTables(paths, Lookup(root.path, folders.places if paths else {}), hints)
     if paths and not tables.paths and (hints.labels or hints.label_column or hints.path_column):
-        raise InputError(f"No image has a label in {listed(paths, 5)}. Check --path-column and --label-column.")
+        causes = tables.warnings or [f"Check --path-column and --label-column. {RECIPES}"]
+        raise InputError(" ".join([f"No image has a label in {listed(paths, 5)}.", *causes]))
     source.warnings += tables.warnings
 
     places = sorted(_combined(tables, folders.places, source).items(), key=lambda item: rank(item[1].split))
@@ -44,19 +46,25 @@ def _from_files(root: Folder, hints: Hints) -> Source:
 
 def _table_files(others: list[Path], root: Folder, hints: Hints) -> list[Path]:
     if hints.labels is None:
-        return list(filter(_may_list_images, validation.of_the_set(others, root, TABLES)))
+        paths = validation.of_the_set(others, root, TABLES)
+        stems = {Path(file).stem.lower() for file in root.all_images()} if paths else set()
+        return [path for path in paths if _may_list_images(path, stems)]
     if hints.labels == "none":
         return []
     paths = [path for path in (root.path / hints.labels, Path(hints.labels).expanduser().resolve()) if path.is_file()]
-    if not paths or paths[0].suffix.lower() not in TABLES:
+    paths = paths[:1] or [path for path in others if path.match(hints.labels)]
+    if not paths or any(path.suffix.lower() not in TABLES for path in paths):
         raise InputError(f"--labels {hints.labels} names no .csv, .tsv or .txt file, here or in {root.path}.")
-    return paths[:1]
+    return paths
 
 
-def _may_list_images(path: Path) -> bool:
-    """Any CSV may. A text file is as often prose, so it must name an image."""
-    start = path.read_bytes()[:4096].replace(b"\0", b"").lower()
-    return bool(start.strip()) and (path.suffix.lower() != ".txt" or any(end.encode() in start for end in IMAGES))
+def _may_list_images(path: Path, stems: set[str]) -> bool:
+    """Any CSV may. A text file is as often prose or a numbered list of classes, so it must name an image."""
+    start = path.read_bytes()[:4096].replace(b"\0", b"").decode("utf-8-sig", "replace").lower().strip()
+    if not start or path.suffix.lower() != ".txt" or any(end in start for end in IMAGES):
+        return bool(start)
+    first = re.split(r"[/\\]", re.split(r"[\s,;]", start)[0])[-1]
+    return first in stems and bool(split_of(path.stem) or not re.fullmatch(r"\d{1,3}", first))
 
 
 def _combined(tables: LabelTables, folders: dict[str, Place], source: Source) -> dict[str, Place]:

@@ -9,6 +9,8 @@ from typing import Any
 
 import pandas as pd
 
+from fslib.errors import InputError, listed
+
 SPLITS = ("train", "val", "test")
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training", "base", "background"], "train"),
@@ -19,6 +21,8 @@ FILLERS = {"set", "data", "dataset", "images", "img", "imgs", "split", "meta", "
 UNLABELLED = {"unlabelled", "unlabeled", "nolabel", "nolabels", "notlabelled", "notlabeled", "tolabel", "untagged"}
 UNLABELLED |= {"unannotated", "unsorted", "unsup", "uncategorised", "uncategorized"}
 TABLE = "a CSV with the header filename,label and optionally split"
+RECIPES = "A few lines of pandas read any layout: see Recipes in docs/data.md."
+NO_SPLIT = {"", "unassigned", "none", "na", "n/a", "nan", "null"}
 FEATURES = "ready features"  # the layout whose images are vectors
 
 Row = tuple[Any, str, str]
@@ -37,6 +41,7 @@ class Hints:
     label_column: str | None = None
     path_column: str | None = None
     skip_unreadable: bool = False
+    page: int | None = None
     output: Path | None = None  # a file that the command writes, and so does not read
     classes: tuple[str, ...] = ()  # that may have no image here
 
@@ -65,7 +70,8 @@ class Source:
     @property
     def files(self) -> list[str]:
         """Each row's file. Empty where archives hold the images."""
-        return [image for image in self.table["image"] if isinstance(image, str)]
+        files = list(self.table["image"])
+        return files if all(isinstance(file, str) for file in files) else []
 
     def leave_out(self, rows: pd.Series, reason: str) -> None:
         """Move the rows of a boolean mask from the table into the account."""
@@ -98,6 +104,13 @@ def split_of(name: str) -> str:
     """The split that a name speaks of, or the empty string if it speaks of none or of several."""
     splits = {SPLIT_WORDS[word] for word in words_of(name) if word in SPLIT_WORDS}
     return splits.pop() if len(splits) == 1 else ""
+
+
+def stated_split(cell: str, where: str) -> str:
+    """The split in a table's cell, which may say that there is none."""
+    if not (split := split_of(cell)) and cell.lower() not in NO_SPLIT:
+        raise InputError(f"{where}: {cell!r} is no split. Use a column split with {listed(SPLITS)}.")
+    return split
 
 
 def rank(split: str) -> int:

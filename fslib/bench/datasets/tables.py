@@ -10,7 +10,7 @@ import pandas as pd
 
 from fslib.bench.datasets.files import checksum, fitted, from_cell, read_rows, tidy
 from fslib.bench.datasets.folders import Place
-from fslib.bench.datasets.source import SPLITS, Hints, is_unlabelled, rank, split_of, words_of
+from fslib.bench.datasets.source import NO_SPLIT, RECIPES, Hints, is_unlabelled, rank, split_of, stated_split, words_of
 from fslib.bench.datasets.tree import IMAGES
 from fslib.errors import InputError, listed
 
@@ -23,6 +23,8 @@ NO_LABELS = {"width", "height", "size", "date", "license", "licence", "source", 
 NO_LABELS |= {"x", "w", "h", "xmin", "ymin", "xmax", "ymax"}
 MISSING = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?", "-"}
 IMAGE_NAME = "(?i)(?:" + "|".join(map(re.escape, IMAGES)) + r")(?=\s|$)"  # how it ends
+TYPE = re.compile(r"(?i)\[\w+\]|(str|string|text|u?int|integer|float|double|number|numeric|bool|boolean)\d*|")
+UPLOAD = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")  # what Label Studio puts before a file's name
 # What `fslib predict` writes beside a photo's path, label and checksum.
 GUESSED = ["probability", "confirmed", "guess", "nearest_example", "similarity", "outsider_probability"]
 GUESSED += ["second_label", "second_probability", "third_label", "third_probability"]
@@ -41,6 +43,7 @@ class Lookup:
 
     def find(self, cell: str, others: Sequence[str], split: str, table: Path) -> str | None:
         """The one file that a row means. One of its `others` cells may name the file's folder."""
+        cell = cell if _steps(cell)[-1:] in self.files else UPLOAD.sub("", cell)
         steps = _steps(cell)
         while len(steps) > 1 and steps not in self.files and steps[0] not in self._folders:
             steps = steps[1:]  # a folder that is not here, as on another computer
@@ -83,6 +86,8 @@ class LabelTables:
         lookup, hints = self.lookup, self.hints
         table, has_header = _load(path, lookup, hints)
         file_column = _stated(table, hints.path_column) if hints.path_column else _file_column(table)
+        if not (file_column or has_header or hints.path_column or table.empty):  # a list without extensions
+            file_column = next((name for name in table if _steps(table[name].iloc[0]) in lookup.files), None)
         is_guess = bool(_named(table, ["probability"]))
         if not file_column or (is_guess and not hints.labels and _lies_outside(table[file_column], path, lookup.root)):
             return []
@@ -105,12 +110,16 @@ class LabelTables:
         folders = files.map(lambda file: lookup.places[file].label)
         others = table.drop(columns=[file_column, split_column or file_column])
         stated = hints.label_column
+        if has_header and not stated and not _named(others, LABEL_HEADERS) and (hot := _one_hot(others)) is not None:
+            return list(zip(files, self._labels(hot, path), splits, strict=True))
         if column := _stated(table, stated) if stated else _label_column(others, has_header, folders, path):
             return list(zip(files, self._labels(table[column], path), splits, strict=True))
         if stated or _may_hold_labels(others, has_header, folders):
             cause = f"{path} lists the images, but has no column {stated or 'label'}."
             advice = f"If one of {listed(others.columns)} holds the classes, name it with --label-column."
-            self._doubts.append(f"{cause} {advice} To go by the folders, give --labels none.")
+            if len(flags := _flags(others).columns) > 1:
+                cause += f" {listed(flags, 5)} are not one-hot, which needs a single 1 in each row."
+            self._doubts.append(f"{cause} {advice} To go by the folders, give --labels none. {RECIPES}")
         if not has_header and others.shape[1] == 1 and is_renaming(others.iloc[:, 0], folders):
             self._numbering |= dict(zip(others.iloc[:, 0], folders, strict=True))
         return [(file, None, split) for file, split in zip(files, splits, strict=True) if split]
@@ -189,6 +198,7 @@ def _plain(header: str) -> str:
 def _load(path: Path, lookup: Lookup, hints: Hints) -> tuple[pd.DataFrame, bool]:
     """The cells by line, and whether they have a header. Titles above it and repeats of it are dropped."""
     rows, header = read_rows(path), list[str]()
+    rows = {line: row for line, row in rows.items() if line > 50 or len(row) < 2 or not all(map(TYPE.fullmatch, row))}
     for line, row in list(rows.items())[:50]:
         is_image = any(re.search(IMAGE_NAME, cell) for cell in row)
         is_header = hints.path_column in row or any(_plain(x) in FILE_HEADERS and not re.search(r"\d", x) for x in row)
@@ -205,6 +215,8 @@ def _load(path: Path, lookup: Lookup, hints: Hints) -> tuple[pd.DataFrame, bool]
         rows = {line: fitted(row, len(header), path, line) for line, row in rows.items()}
     if path.suffix.lower() == ".txt" and not header:
         rows = {line: _rejoined(row, lookup) for line, row in rows.items()}
+    if not header and any(split_of(row[0]) and not re.search(IMAGE_NAME, row[0]) for row in rows.values()):
+        rows = {line: ["", *row] if re.search(IMAGE_NAME, row[0]) else row for line, row in rows.items()}  # no split
     table = pd.DataFrame(list(rows.values()), index=list(rows), dtype=object)
     table = table.reindex(columns=range(len(header) or table.shape[1])).astype(object).fillna("")
     table.columns = pd.Index(header or [str(number + 1) for number in range(table.shape[1])])
@@ -246,7 +258,8 @@ def _file_column(table: pd.DataFrame) -> str | None:
 
 def _split_column(table: pd.DataFrame) -> str | None:
     unnamed = table.drop(columns=_named(table, LABEL_HEADERS))
-    by_cells = [name for name, cells in unnamed.items() if cells.any() and all(map(split_of, set(cells) - {""}))]
+    stated = {name: {cell for cell in set(cells) if cell.lower() not in NO_SPLIT} for name, cells in unnamed.items()}
+    by_cells = [name for name, cells in stated.items() if cells and all(map(split_of, cells))]
     return next(iter([*_named(table, ["split", "partition", *FLAG_HEADERS]), *map(str, by_cells)]), None)
 
 
@@ -255,10 +268,23 @@ def _splits(column: pd.Series, path: Path) -> list[str]:
     if flag := FLAG_HEADERS.get(_plain(str(column.name))):
         answers = dict.fromkeys(["true", "yes", "1"], flag)
         answers |= dict.fromkeys(["false", "no", "0"], "test" if flag == "train" else "train")
-    splits = column.map({cell: answers.get(cell.lower(), split_of(cell)) for cell in set(column)})
-    for line, cell in column[splits == ""].items():
-        raise InputError(f"{path}, line {line}: {cell!r} is no split. Use a column split with {listed(SPLITS)}.")
-    return list(splits)
+    firsts = column.drop_duplicates().items()
+    splits = {cell: answers.get(cell.lower()) or stated_split(cell, f"{path}, line {line}") for line, cell in firsts}
+    return list(column.map(splits))
+
+
+def _flags(table: pd.DataFrame) -> pd.DataFrame:
+    """The columns that hold only 0 and 1, as truth values."""
+    cells = table.loc[:, [table[name].str.fullmatch(r"(?i)[01]([.,]0*)?|true|false").all() for name in table]]
+    return cells.map(lambda cell: cell[0] in "1tT")
+
+
+def _one_hot(table: pd.DataFrame) -> pd.Series | None:
+    """The header of each row's one column with a 1, if the table is of that kind. A few rows may have none."""
+    flags = _flags(table)
+    if flags.shape[1] < 2 or (counts := flags.sum(axis=1)).max() > 1 or counts.mean() < 0.8:
+        return None
+    return flags.idxmax(axis=1).where(counts == 1, "")
 
 
 def _label_column(table: pd.DataFrame, has_header: bool, folders: pd.Series, path: Path) -> str | None:

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from fslib.errors import InputError, listed
 
+HEIF = (".heic", ".heif", ".hif")
 IMAGES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".webp", ".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm"),
+    *(".webp", ".avif", *HEIF, ".ppm", ".pgm", ".pbm"),
 )
 # Pictures that fslib can't decode. They are counted, so that none goes missing unseen.
 RAW = (".raw", ".dng", ".crw", ".cr2", ".cr3", ".nef", ".nrw", ".arw", ".raf", ".orf", ".rw2", ".pef", ".srw", ".x3f")
@@ -22,7 +23,9 @@ TABLES = (".csv", ".tsv", ".txt")
 STRUCTURED = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".xml", ".lst", ".manifest")
 SEALED = (".xlsx", ".xls", ".ods", ".numbers", ".mat", ".parquet", ".npy", ".xmp", ".ddb")
 DATA = TABLES + STRUCTURED + SEALED
-WATCHED = (*DATA, *FOREIGN, *VIDEOS, ".pkl", ".pickle", ".npz", "")  # beside images, what a reading depends on
+ARRAYS = (".npz", ".pkl", ".pickle")
+PACKED = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar", ".h5", ".hdf5", ".bin", ".pt", ".arrow", ".tfrecord", ".mdb")
+WATCHED = (*DATA, *FOREIGN, *VIDEOS, *ARRAYS, "")  # beside images, what a reading depends on
 STRAYS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}
 # A folder with one of these sets of files is fslib's own output, whose plots are no data.
 OUTPUTS = (

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from fslib.bench.datasets.files import tidy
 from fslib.bench.datasets.folders import BESIDE, LOOSE, ClassFolders
-from fslib.bench.datasets.source import SPLIT_WORDS, TABLE, Hints, Source, split_of, words_of
-from fslib.bench.datasets.tree import DATA, IMAGES, SEALED, Folder
+from fslib.bench.datasets.source import RECIPES, SPLIT_WORDS, TABLE, Hints, Source, split_of, words_of
+from fslib.bench.datasets.tree import ARRAYS, DATA, IMAGES, PACKED, SEALED, Folder
 from fslib.errors import InputError, listed
 
 HELD_OUT = "held out, with no label"
@@ -25,6 +25,36 @@ def check(source: Source) -> Source:
     source.unlabelled, source.table = list(source.table["image"][~has_label]), source.table[has_label]
     source.warnings += label_warnings(set(source.table["label"]), source.names)
     return source
+
+
+def check_plausible(source: Source, where: object) -> None:
+    """Refuse a whole set that nobody can have meant so."""
+    labels, splits = source.table["label"], source.table["split"]
+    classes, problem = set(labels), ""
+    if len(classes) < 2:
+        problem = (
+            f"{len(classes)} class, {listed(map(repr, classes)) or 'none'}, and a set needs 2 or more. The classes may "
+            f"be in another folder or column, or in a second table that must be joined to the first. {RECIPES}"
+        )
+    elif len(classes) == len(labels) > 4 and source.layout.startswith("the table"):
+        problem = f"a class for each image, such as {labels.iloc[0]!r}: likely ids, by which a second table is joined. "
+        problem += RECIPES
+    elif classes == {"0.0", "1.0"}:
+        problem = (
+            "the classes 0.0 and 1.0, which is likely one column of a one-hot table. Leave out --label-column, and "
+            "the columns are the classes. If you do mean two classes, give them names."
+        )
+    for split in () if problem else ("val", "test"):
+        held_out = labels[splits == split]
+        if len(held_out) > 1 and held_out.nunique() == 1:
+            label, trained = held_out.iloc[0], set(labels[splits.isin(["train", ""])])
+            if len(trained) > 1 and (label in trained or label.lower() in DOUBTFUL | SPLIT_WORDS.keys()):
+                problem = (
+                    f"a {split} part whose {len(held_out)} images are all {label!r}, which is likely a placeholder. "
+                    "If they have no labels, rename their folder to unlabelled, or empty their cells."
+                )
+    if problem:
+        raise InputError("\n  ".join([f"{where} reads as {problem}", *source.warnings, *source.account()]))
 
 
 def label_warnings(labels: set[str], named: Collection[str] = ()) -> list[str]:
@@ -54,7 +84,11 @@ def check_folder(source: Source, root: Folder, folders: ClassFolders | None, unr
     count = (source.table["label"] != "").sum()
     if count < max(len(source.left_out[LOOSE]) + len(source.left_out[BESIDE]), 1):
         problem = "has more images outside its class folders than in them" if count else "has no class folders"
-        advice = f"Put each class's images in a folder named after it, or label them in {TABLE}. Unpack archives first."
+        advice = f"Put each class's images in a folder named after it, or label them in {TABLE}. {RECIPES}"
+        if packed := listed((path.name for path in unread if path.suffix.lower() in PACKED + ARRAYS), 3):
+            problem, advice = f"holds archives that fslib doesn't read: {packed}", f"Unpack them first. {RECIPES}"
+        elif lists := listed((path.name for path in of_the_set(unread, root, DATA)), 3):
+            problem += f", and fslib can't read the labels or the split that {lists} may hold"
         if root.folders and not root.all_images():
             advice = f"Each class needs at least 1 image, but there is none in {listed(f.name for f in root.folders)}."
         raise InputError("\n  ".join([f"{root.path} {problem}. {advice}", *source.warnings, *source.account()]))
@@ -63,7 +97,8 @@ def check_folder(source: Source, root: Folder, folders: ClassFolders | None, unr
     if suspects := [path for path in of_the_set(unread, root, DATA) if _may_hold_split(path, source)]:
         raise InputError(
             f"{listed(suspects, 5)}: this seems to hold a split, in a form that fslib doesn't read. Write it as "
-            f"{TABLE} (train, val or test), and name that with --labels. To go without it, give --labels none."
+            f"{TABLE} (train, val or test), and name that with --labels. To go without it, give --labels none. "
+            f"{RECIPES}"
         )
     if folders:
         if folders.refusals:
@@ -77,7 +112,7 @@ def check_folder(source: Source, root: Folder, folders: ClassFolders | None, unr
         if suspects := [path for path in unread if path.suffix.lower() in DATA and path.suffix.lower() != ".txt"]:
             source.warnings.append(
                 f"The folders give the classes, but {listed(suspects, 3)} might hold labels. If so, write them as "
-                f"{TABLE}, and name that with --labels. If not, --labels none ends this warning."
+                f"{TABLE}, and name that with --labels. If not, --labels none ends this warning. {RECIPES}"
             )
     for reason, left_out in source.left_out.items():
         if left_out and reason != HELD_OUT:
@@ -94,7 +129,7 @@ def of_the_set(paths: list[Path], root: Folder, suffixes: tuple[str, ...]) -> li
 def _may_hold_split(path: Path, source: Source) -> bool:
     """Whether a file speaks of splits, and of these images or classes. Passing over it would train on them all."""
     name, suffix = set(words_of(path.stem)), path.suffix.lower()
-    says_split = not name.isdisjoint({"split", "splits"})
+    says_split = not name.isdisjoint({"split", "splits", "session"})
     is_named = says_split or not name.isdisjoint(SPLIT_WORDS)
     if suffix in SEALED or (suffix == ".csv" and path.stem.lower() in SPLIT_WORDS):
         return is_named

@@ -15,6 +15,7 @@ from fslib.bench.datasets.images import decode
 from fslib.bench.experiment import check_splits, resolve
 from fslib.bench.model import Model
 from fslib.bench.model_file import FILE
+from fslib.bench.notebook.backbone import new_encoder, pretrain_on
 from fslib.bench.notebook.plans import check, search_of
 from fslib.bench.notebook.session import notebook_settings as notebook_settings
 from fslib.bench.parameters import out_folder
@@ -25,6 +26,7 @@ from fslib.bench.report.pictures import Graph, bars, curves, flow_charts, graphs
 from fslib.bench.results import Results
 from fslib.bench.results.merging import ANY_PROTOCOL, add_trials
 from fslib.bench.results.table import locked
+from fslib.bench.semi.pool import split_by_image
 from fslib.bench.settings import Settings
 from fslib.bench.shipped import SHIPPED
 from fslib.bench.stages import trained_model
@@ -50,8 +52,12 @@ __all__ = [
     "keep",
     "load_data",
     "measured",
+    "new_encoder",
+    "pretrain_on",
     "progress",
     "settings_using",
+    "shipped",
+    "split_by_image",
     "train_with",
     "tuned",
     "version",
@@ -72,6 +78,11 @@ def written(s: Common) -> None:
 def measured() -> Results:
     """The results that come with fslib."""
     return Results(SHIPPED / "figures")
+
+
+def shipped(name: str) -> Path:
+    """A file that comes with fslib, by its path in the project, such as `data/README.md`."""
+    return SHIPPED / name
 
 
 def version() -> str:

@@ -20,6 +20,7 @@ class Planned:
     search: bool = False
     head: type[Head] | None = None
     loop: Callable[..., object] | None = None
+    training: Callable[[], object] | None = None
 
 
 recorded: ContextVar[list[Planned]] = ContextVar("recorded")  # where a dry run collects what `check` is given
@@ -31,12 +32,17 @@ def check(
     search: bool = False,
     head: type[Head] | None = None,
     loop: Callable[..., object] | None = None,
+    trainings: Sequence[Callable[[], object]] = (),
 ) -> list[Planned]:
     """Refuse any of these settings that could not run, before the first of them trains.
 
     They are to be measured in some `protocols`, perhaps after a `search`, or with a `head` or `loop` of your own.
+    `trainings` are functions that call `pretrain_on`, and then stand in place of the settings' own training.
     Make all such calls in one cell, before any that trains or writes: `--dry-run` runs up to that cell.
     """
+    if trainings:
+        recorded.get([]).extend(own := [Planned(experiments[0], training=each) for each in trainings])
+        return own
     resolved = [resolve(s, head, loop=loop) for s in experiments if isinstance(s, Settings)]
     if (count := sum(e.s.seeds for e in resolved if e.is_end_to_end)) > 1:
         tell(

@@ -105,6 +105,8 @@ def _measured(rows: pd.DataFrame) -> str:
         on, unit = f"{episodes} {ways}-way episodes of the {split} classes, {queries} queries per class", "episodes"
     notes = [f"Accuracy (%) on {on}: the mean over seeds, with a 95% interval over {unit} and seeds."]
     notes += [f"Setup: {setups}."] if (setups := names.setups(rows)) else []
+    if copies := max(settings_of(row).get("copies_left_out", 0) for _, row in rows.iterrows()):
+        notes.append(f"{copies} {split} images were left out as copies.")
     if rows["settings"].str.contains('"pretraining_declared": true').any():
         notes.append("That the backbone saw only the training classes was declared by its user.")
     return " ".join(notes + (["A demo is no verdict on the papers."] if (rows["profile"] == "demo").any() else []))

@@ -7,7 +7,8 @@ from typing import Any
 
 Identity = dict[str, Any]
 
-SAME_EPISODES = ("dataset", "data", "split", "n_way", "n_query", "episodes")  # without these, nothing pairs
+# Rows that differ in one of these never pair.
+SAME_EPISODES = ("dataset", "data", "copies_left_out", "split", "n_way", "n_query", "episodes")
 _TRAINING = (
     *("crop_size", "epochs", "rotations", "batch_size", "image_size", "pretraining", "loss", "augment"),
     *("backbone_optimiser", "backbone_lr", "backbone_weight_decay"),

@@ -96,7 +96,7 @@ def identity(row: Mapping[str, Any] | pd.Series) -> dict[str, Any]:
         columns.pop("layers", None)
     found = {name: value for name, value in settings_of(row).items() if name not in REMARKS} | columns
     if "n_shot" in found:  # so that plain episodes differ from those that state one of these
-        found = {"shot_range": "", "n_unlabelled": 0, "distractors": 0} | found
+        found = {"shot_range": "", "n_unlabelled": 0, "distractors": 0, "copies_left_out": 0} | found
     return migrate.upgraded_identity(found) if row["format"] == 1 else found
 
 

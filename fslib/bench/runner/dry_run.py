@@ -94,7 +94,10 @@ def _stages_with_search(planned: Planned, s: Settings, protocol: str) -> Iterato
 
 def _stages(planned: Planned) -> Iterator[Stage]:
     s: Any = planned.s
-    if not isinstance(s, Settings):
+    if planned.training:
+        name = planned.training.__name__.replace("_", " ")
+        yield Stage(f"train the {name}", {"settings": s.model_dump()}, _first_missing(planned.training) > 0)
+    elif not isinstance(s, Settings):
         for each in (s.but(seed=s.seed + offset) for offset in range(s.seeds)):
             data, is_stored = semi.load(each), _first_missing(semi.train, each) > 0
             yield Stage(f"train {s.method} on {data.name}", semi_pipeline.identity(each, data), is_stored)

@@ -129,7 +129,7 @@ def evaluate(model: Model, protocol: str = "shuffled", split: str | None = None)
         "device": hardware.describe(next(model.network.parameters()).device, s.precision),
         "profile": s.profile,
         "commit": store.commit(),
-    }
+    } | ({"copies_left_out": data.copies[s.split]} if data.copies[s.split] else {})
     return Score.of(found | description, scores, predictions.copy, model.code)
 
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from fslib.bench import store
-from fslib.bench.datasets import images, prepared
+from fslib.bench.datasets import images, prepared, twins
 from fslib.bench.datasets.imageset import ImageSet
 from fslib.bench.progress import progress
 from fslib.bench.semi.config import Settings
 from fslib.errors import InputError, listed
 
-TRAIN, VAL, TEST = range(3)
+TRAIN, VAL, TEST = range(3)  # a held-out image that is left out as a copy gets the negative of its part
 SHARES = {TEST: 0.2, VAL: 0.1}  # of each class's training images, where the source has no such part
 
 
@@ -35,22 +35,25 @@ class Pool:
     val: np.ndarray
     test: np.ndarray
     files: list[str]  # the images that came without a label
+    copies: dict[str, int]  # how many were left out of `val` and of `test`
 
 
 def load(s: Settings, hold_out: bool = True) -> Pool:
     """The images of `s.dataset`. Validation and test images never change, and each seed draws its own labels."""
     data = _labelled_set(s)
     files = _unlabelled_files(s, data)
-    if s.skip_unreadable and (faults := images.unreadable(files)):
+    reading = images.Reading.of(data.origin)
+    if s.skip_unreadable and (faults := images.unreadable(files, reading)):
         warnings.warn(f"Left out {len(faults)} unlabelled images: {listed(faults.values())}.", stacklevel=2)
         files = [file for file in files if file not in faults]
-    parts = _parts(data) if hold_out else np.full(len(data.labels), TRAIN)
+    parts = split_by_image(data) if hold_out else np.full(len(data.labels), TRAIN)
     train = np.random.default_rng([s.seed, 3]).permutation(np.flatnonzero(parts == TRAIN))
     train = train[_turns(data.labels[train]).argsort(kind="stable")]  # one of each class, then the next of each
     count = _label_count(s, data, len(train), bool(files))
 
     # Files are read at the set's size first, so that they are as sharp as its images, and copies can be told.
-    extra = list(progress(images.decode_all(files, data.images.shape[1]), "reading", len(files)))
+    decoded = images.decode_all(files, data.images.shape[1], data.origin.get("fit", "crop"), reading.shared_by(files))
+    extra = list(progress(decoded, "reading", len(files)))
     usable = _not_held_out(extra, data, parts)
     hidden = np.concatenate([np.sort(train[count:]), len(data.labels) + usable])
     val, test = (np.flatnonzero(parts == part) for part in (VAL, TEST))
@@ -64,14 +67,16 @@ def load(s: Settings, hold_out: bool = True) -> Pool:
     if pixels is not data.images or not hold_out:
         added = store.digest(pixels[len(data.labels) :].tobytes())
         digest = store.digest([data.digest, s.image_size, hold_out, added, usable.tolist()])
-    ids = list(data.classes["id"])
-    return Pool(data.name, digest, ids, pixels, data.labels, train[:count], hidden, val, test, files)
+    if hold_out and (data.twins != np.arange(len(parts))).any():
+        digest = store.digest([digest, store.digest(parts.tobytes())])
+    ids, copies = list(data.classes["id"]), {"val": int((parts == -VAL).sum()), "test": int((parts == -TEST).sum())}
+    return Pool(data.name, digest, ids, pixels, data.labels, train[:count], hidden, val, test, files, copies)
 
 
 def label_counts(s: Settings) -> tuple[int, ...]:
     """`s.label_counts`, less the profile's counts that don't fit the data. One that the user chose must fit."""
     data = _labelled_set(s)
-    fewest, most = len(data.classes), int((_parts(data) == TRAIN).sum())
+    fewest, most = len(data.classes), int((split_by_image(data) == TRAIN).sum())
     fitting = tuple(count for count in s.label_counts if fewest <= count <= most)
     if s.is_chosen("label_counts") and fitting != s.label_counts:
         raise InputError(f"label_counts={listed(s.label_counts)}, but {data.name} allows from {fewest} to {most}.")
@@ -87,7 +92,7 @@ def _labelled_set(s: Settings) -> ImageSet:
     data = prepared.load_for(s, s.dataset, class_split=False)
     if data.is_features:
         raise InputError(f"{data.name} holds ready features, but semi-supervised learning trains on images.")
-    if len(data.classes) < 2:
+    if len(data.classes) < 2:  # as an earlier release could prepare it
         raise InputError(f"{data.name} has 1 class, and at least 2 are needed.")
     return data
 
@@ -110,8 +115,11 @@ def _turns(labels: np.ndarray) -> np.ndarray:
     return (np.arange(len(labels)) - np.searchsorted(labels[order], labels[order]))[order.argsort()]
 
 
-def _parts(data: ImageSet) -> np.ndarray:
-    """The source's own split by image, with what it lacks taken from the training images."""
+def split_by_image(data: ImageSet) -> np.ndarray:
+    """Each image's part: 0 train, 1 val, 2 test, or less than 0 for a held-out copy of a training image.
+
+    It is the source's own split, with what that lacks taken from the training images. Twins then stay on one side.
+    """
     parts = data.parts.copy()
     trained = np.isin(np.arange(len(data.classes)), data.labels[parts == TRAIN])
     if not trained[data.labels[parts != TRAIN]].any():  # a split by class says nothing of which images to hold out
@@ -123,17 +131,28 @@ def _parts(data: ImageSet) -> np.ndarray:
             f"{data.name} holds out every image of {listed(map(repr, data.classes['id'][~trained]))}, so they can't "
             "be learned. Give these classes training images, or remove them."
         )
-    missing = [part for part in SHARES if part not in parts]
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(parts == TRAIN))
-    sizes, turns, taken = np.bincount(data.labels[rows]), _turns(data.labels[rows]), 0
+    for part, name in {VAL: "val", TEST: "test"}.items():
+        own = np.flatnonzero(parts == part)
+        copies = own[np.isin(data.twins[own], data.twins[parts == TRAIN])]
+        if len(copies) > 0.8 * len(own):  # the few others are likely copies that were changed more
+            copies, outcome = own, f"Nearly all {name} images of {data.name} are copies of training images"
+            warnings.warn(f"{outcome}, so its {name} part is taken from the training images.", stacklevel=2)
+        parts[copies] = -part
+
+    missing, training = [part for part in SHARES if part not in parts], np.flatnonzero(parts == TRAIN)
+    _, firsts, groups = np.unique(data.twins[training], return_index=True, return_inverse=True)
+    rows = np.random.default_rng(0).permutation(np.sort(training[firsts]))  # the first of each group of twins
+    sizes, turns, taken = np.bincount(data.labels[rows], minlength=len(data.classes)), _turns(data.labels[rows]), 0
     if small := list(data.classes["id"][sizes <= len(missing)]):
         raise InputError(
-            f"Each class needs at least {len(missing) + 1} images, but {listed(map(repr, small))} has fewer."
+            f"Each class needs at least {len(missing) + 1} images that are no copies of each other, "
+            f"but {listed(map(repr, small))} has fewer."
         )
     for part in missing:
         count = np.maximum(1, SHARES[part] * sizes).astype(int)[data.labels[rows]]
         parts[rows[(taken <= turns) & (turns < taken + count)]] = part
         taken += count
+    parts[training] = parts[training[firsts][groups]]
     return parts
 
 
@@ -156,8 +175,9 @@ def _unlabelled_files(s: Settings, data: ImageSet) -> list[str]:
 
 def _not_held_out(pictures: list[np.ndarray], data: ImageSet, parts: np.ndarray) -> np.ndarray:
     """Which of the unlabelled pictures may be trained on: those that are no copy of a validation or test image."""
-    held_out = {hash(data.images[row].tobytes()) for row in np.flatnonzero(parts != TRAIN)} if pictures else set()
-    usable = np.flatnonzero([hash(picture.tobytes()) not in held_out for picture in pictures])
+    rows = np.flatnonzero(parts > TRAIN)[: None if pictures else 0]
+    firsts = twins.find(chain((data.images[row] for row in rows), pictures), data.labels[rows])
+    usable = np.flatnonzero(firsts[len(rows) :] >= len(rows))
     if copies := len(pictures) - len(usable):
         warnings.warn(f"{copies} unlabelled images are copies of held-out ones, and are not trained on.", stacklevel=2)
     return usable

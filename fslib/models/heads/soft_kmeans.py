@@ -12,7 +12,7 @@ class SoftKMeans(Head):
     """
 
     TITLE = "Soft k-means"
-    GRID = {"scale": [5, 10, 20, 40, 80], "distractor": [0, 0.1, 0.2, 0.3, 0.4]}
+    GRID = {"scale": [5, 10, 20, 40, 80], "distractor": [0, 0.2, 0.3, 0.4, 0.5, 0.6]}
     OPTIONS = {"scale": 20.0, "distractor": 0.2, "rounds": 1.0}
     UNLABELLED = True
 
