@@ -12,6 +12,10 @@ class InputError(ValueError):
         return [f"InputError: {self}"]
 
 
+class Diverged(InputError):
+    """A network computes what is no number."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a mistyped name, with the nearest valid one."""
     choices = sorted(known)

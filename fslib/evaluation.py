@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from fslib.augment import as_images, resize
 from fslib.devices import autocast, place, seeded, send
 from fslib.episodes import Episodes, Sampler
-from fslib.errors import InputError
+from fslib.errors import Diverged, InputError
 from fslib.models.encoder import Encoder
 from fslib.models.head import EPISODES_A_STEP, Head, Inputs, infer, make_task
 
@@ -125,7 +125,7 @@ def class_scores(
     with seeded(0):
         scores = torch.cat([infer(head, make_task(batch, vectors, names, inputs), inductive) for batch in batches])
     if scores.isnan().any():
-        raise InputError(f"{type(head).__name__} gives scores that are not numbers. Check its code and its options.")
+        raise Diverged(f"{type(head).__name__} gives scores that are not numbers. Check its code and its options.")
     return scores.cpu()[torch.cat(positions).argsort()]
 
 

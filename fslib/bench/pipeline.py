@@ -25,7 +25,7 @@ from fslib.bench.progress import notice, progress
 from fslib.bench.results import Score
 from fslib.bench.settings import Settings
 from fslib.episodes import EVALUATION_SEED, PROTOCOLS, Sampler, shot_range
-from fslib.errors import InputError, unknown
+from fslib.errors import Diverged, InputError, unknown
 from fslib.models import HEADS
 from fslib.models.head import Head
 
@@ -283,8 +283,8 @@ def search(
     for options, each in list(zip(candidates, trials, strict=True)):
         try:
             found.append(np.mean([score.scores for score in scores_of(each, protocols, test)]))
-        except InputError as error:
-            if "diverged" not in str(error) or len(candidates) == 1:
+        except Diverged as error:
+            if len(candidates) == 1:
                 raise
             tell(s, f"The search of {e.method.name} leaves out {options}. {error}")
             candidates.remove(options)

@@ -45,6 +45,8 @@ def described(data: ImageSet, s: Settings, is_own_set: bool = True) -> ImageSet:
         raise InputError(f"{path} describes no class of {data.name}. Its ids are such as {listed(map(repr, ids), 3)}.")
     for text in strangers if is_own_set else ():
         tell(s, text)
+    if descriptions and s.words == "glove":
+        tell(s, "GloVe reads a description only where it knows no word of the name. words=minilm reads them all.")
     given = {"names": names, "definition": descriptions}
     columns = {name: list(map(new.get, ids, data.classes[name])) for name, new in given.items()}
     return replace(data, classes=data.classes.assign(**columns))

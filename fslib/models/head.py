@@ -197,8 +197,9 @@ class AdaptedHead(Head):
         self.adapter = mlp(self.width, 256, self.width, zero_init=True)
 
     def adapted(self, task: Task) -> Task:
-        images = {name: getattr(task, name) for name in ("support", "query", "unlabelled")}
-        return replace(task, **{name: unit(x + self.adapter(x)) for name, x in images.items() if x is not None})
+        images: dict[str, Any] = {name: getattr(task, name) for name in ("support", "query", "unlabelled")}
+        images = {name: unit(x + self.adapter(x)) for name, x in images.items() if x is not None}
+        return replace(task, **images)
 
     def classify(self, task: Task) -> Tensor:
         raise NotImplementedError

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from fslib.devices import place, seeded
-from fslib.errors import InputError
+from fslib.errors import Diverged, InputError
 
 CHECKPOINT_SECONDS = 30.0
 
@@ -77,7 +77,7 @@ def fit(
         losses.clear()
         if not math.isfinite(point["loss"]):
             cause = f"the loss is {point['loss']} at step {step + 1}"
-            raise InputError(f"The {next(iter(modules))} diverged: {cause}. Try a lower learning rate.")
+            raise Diverged(f"The {next(iter(modules))} diverged: {cause}. Try a lower learning rate.")
         if validate:
             model.eval()
             point["accuracy"] = float(validate())

@@ -10,6 +10,7 @@ tuned_options:
   matching: {1: {scale: 1.5}, 5: {scale: 6}}
   prototype: {1: {cosine: 0}, 5: {cosine: 0}}
   gnn: {1: {lr: 0.001}, 5: {lr: 0.0003}}
+  tpn-published: {1: {alpha: 0.8}, 5: {alpha: 0.5}}
   tpn: {1: {alpha: 0.99}, 5: {alpha: 0.8}}
   feat: {1: {lr: 0.003}, 5: {lr: 0.001}}
   am3: {1: {noise: 1.1}, 5: {noise: 1.6}}
@@ -44,6 +45,7 @@ study:
     - cost: 110 minutes on two cores for the backbone, then 24 on one with 5 seeds and the search
       changes:
         setup: resnet12-long
+        methods: [matching, prototype, gnn, tpn, feat, am3, pt-map, alpha-tim, hybrid]
         tuned_options:
           matching: {1: {scale: 1.5}, 5: {scale: 6}}
           prototype: {1: {cosine: 1}, 5: {cosine: 0}}

@@ -6,6 +6,9 @@ seeds: 3
 methods: [soft-kmeans, tpn, hybrid, hybrid+]
 n_unlabelled: 20
 distractors: 5
+tuned_options:
+  soft-kmeans: {1: {scale: 20, distractor: 0.4}, 5: {scale: 10, distractor: 0.4}}
+  tpn: {1: {alpha: 0.99}, 5: {alpha: 0.8}}
 
 study:
   title: Episodes with 20 unlabelled images a class, and with 5 distractor classes among them

@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -44,8 +45,8 @@ def test_test_images_have_no_say_in_training(tiny, tmp_path, write_classes, reci
     model = fslib.train(tiny.but(recipe=recipe))
     folder = write_classes(tmp_path / "altered")
     for id_ in model.data.classes.query("split == 'test'")["id"]:
-        for path in (folder / id_).iterdir():
-            path.write_bytes((folder / id_ / "0.png").read_bytes())
+        shutil.rmtree(folder / id_)
+        write_classes(folder, [id_], seed=1)
     other = fslib.train(tiny.but(recipe=recipe, dataset=fslib.prepare(folder, size=16).folder))
     assert other.folder != model.folder
     torch.testing.assert_close(other.head.state_dict(), model.head.state_dict(), atol=0, rtol=0)
@@ -77,7 +78,7 @@ def test_search_looks_at_validation_classes_alone(tiny, home):
     ("changes", "message"),
     [
         ({"n_shot": 6}, "needs 9 images a class"),
-        ({"n_way": 6}, "val split of animals has 5 classes"),
+        ({"n_way": 6}, "test split of animals has 5 classes"),
         ({"options": {"wieght_decay": 1}}, "Did you mean 'weight_decay'"),
         ({"method": "hybrid+", "recipe": "paper"}, "recipe=fast"),
         ({"n_way": 1000, "n_query": 1000}, "Lower n_way, n_shot or n_query"),

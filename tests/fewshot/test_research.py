@@ -80,7 +80,7 @@ def test_a_head_of_ones_own_can_train_with_a_pool(tiny):
 def test_descriptions_rename_the_classes_of_any_set(tiny, tmp_path, capsys):
     (path := tmp_path / "about.csv").write_text("\ufeffID;Name;Description\r\nant;whale;big\r\nyak;ox;\r\n", "utf-8")
     plain, renamed = fslib.train(tiny), fslib.train(tiny.but(descriptions=path))
-    assert "match no class: 'yak'" in capsys.readouterr().err
+    assert "words=minilm reads them" in (told := capsys.readouterr().err) and "match no class: 'yak'" in told
     assert renamed.data.classes.iloc[0].tolist()[:3] == ["ant", "whale", "big"]
     assert (plain.features.names != renamed.features.names).any(1).nonzero().tolist() == [[0]]
     assert plain.metadata["row"]["semantics"] != renamed.metadata["row"]["semantics"]

@@ -31,6 +31,7 @@ OF_THE_BACKBONE = {
     "decay_episodes": 2,
     "episode_batch": 2,
     "patience": 1,
+    "scalar_lr": 0.1,
     "split": "val",
     "episodes": 5,
     "val_episodes": 3,
@@ -44,7 +45,8 @@ OF_THE_READER = [
     "label_column",
     "path_column",
     "skip_unreadable",
-]  # the data has a digest
+    "descriptions",
+]  # the data and the words have digests
 VARIANTS = ["image", "label", "label+visual", "label+supplementary", "wrong-names"]
 
 

@@ -161,7 +161,8 @@ def test_a_rerun_says_that_its_verdicts_are_not_the_findings_and_has_no_note_on_
 
 def test_an_edit_of_notebook_07_changes_the_papers_table(results, add, twice, tmp_path, monkeypatch):
     add("figure3", "layers", twice(BASE, layers=1) + twice(BASE + 2, layers=2))
-    edited = tmp_path / "07.ipynb"
-    edited.write_text(report.papers.NOTEBOOK.read_text().replace("minus one layer fewer", "step"))
-    monkeypatch.setattr(report.papers, "NOTEBOOK", edited)
+    name = "notebooks/07_report.ipynb"
+    (tmp_path / "notebooks").mkdir()
+    (tmp_path / name).write_text((report.papers.SHIPPED / name).read_text().replace("minus one layer fewer", "step"))
+    monkeypatch.setattr(report.papers, "SHIPPED", tmp_path)
     assert list(report.study_tables(results, "figure3")[0].cells["step"]) == ["", "+2.00 ± 0.00"]

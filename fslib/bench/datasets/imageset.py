@@ -138,7 +138,7 @@ def write(source: Source, name: str, size: int, origin: dict[str, Any], folder: 
         )
 
     paths = source.files
-    root = origin.get("path") or os.path.commonpath([Path(file).parent for file in paths] or [""])
+    root = origin.get("path") or os.path.commonpath([Path(file).parent for file in paths] or [Path()])
     files = "\0".join(file.removeprefix(root + os.sep) for file in paths)
     packed = np.frombuffer(files.replace(os.sep, "/").encode(errors="surrogateescape"), np.uint8)
     np.savez(folder / "labels.npz", labels=labels, parts=parts, files=packed, twins=found)

@@ -49,9 +49,10 @@ def pretrain_on(encoder: Encoder, data: ImageSet, rows: np.ndarray, epochs: int,
     code = code_digest.of_ours(encoder, training.pretrain)
     with store.stage("networks", f"part-of-{data.name}", key, code, config.retraining(s)) as stage:
         if stage.missing:
-            loop = {"checkpoint": stage.checkpoint, "progress": partial(progress, label="training the backbone")}
+            bar = partial(progress, label="training the backbone")
+            loop = options | {"rows": rows, "checkpoint": stage.checkpoint, "progress": bar}
             with seeded(0), hardware.fast(s.precision, encoder):
-                run = training.pretrain(encoder, data.images, data.labels, epochs, rows=rows, **options, **loop)
+                run = training.pretrain(encoder, data.images, data.labels, epochs, **loop)
             stage.record |= {"seconds": run.seconds, "history": run.history}
             stage.record["weights"] = weights.write(encoder.state_dict(), stage.folder / ENCODER)
     encoder.load(weights.read(stage.folder / ENCODER))
