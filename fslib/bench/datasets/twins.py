@@ -4,8 +4,8 @@ Candidates are neighbours in the order of a perceptual hash, so the time grows i
 thumbnails then decide.
 """
 
-import hashlib
 from collections.abc import Iterable
+from hashlib import sha256
 from itertools import islice
 
 import numpy as np
