@@ -37,9 +37,7 @@ def find(images: Iterable[np.ndarray], labels: np.ndarray) -> np.ndarray:
     remaining, is_image, rows = iter(images), False, list[int]()
     while batch := list(islice(remaining, 64)):
         is_image = batch[0].ndim == 3
-        keys = (
-            map(bytes, thumbnails_of(np.stack(batch))) if is_image else (hashlib.sha256(x.data).digest() for x in batch)
-        )
+        keys = map(bytes, thumbnails_of(np.stack(batch))) if is_image else (sha256(x.data).digest() for x in batch)
         rows += [firsts.setdefault(key, len(firsts)) for key in keys]
     groups = np.array(rows, np.int64)
     if is_image:
