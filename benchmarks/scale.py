@@ -1,4 +1,4 @@
-"""Time and private memory of preparing and sampling 60,000 and 600,000 generated images. Linux, 15 GB of disk.
+"""Time and private memory of preparing and sampling 60,000 and 600,000 generated images. Linux, 18 GB of disk.
 
 python benchmarks/scale.py
 """
@@ -17,13 +17,11 @@ import fslib
 
 
 def generate(folder: Path, classes: int) -> None:
-    """600 files a class, which are links to one JPEG to save disk space."""
+    """600 files a class. They all differ, since copies would spare the search for twins its work."""
     for number in range(classes):
         (place := folder / f"class{number}").mkdir(parents=True)
-        noise = np.random.default_rng(number).integers(0, 256, (21, 21, 3), np.uint8)
-        Image.fromarray(noise).resize((84, 84)).save(place / "0.jpg")
-        for index in range(1, 600):
-            (place / f"{index}.jpg").hardlink_to(place / "0.jpg")
+        for index, noise in enumerate(np.random.default_rng(number).integers(0, 256, (600, 21, 21, 3), np.uint8)):
+            Image.fromarray(noise).resize((84, 84)).save(place / f"{index}.jpg")
 
 
 def measure(classes: int) -> tuple[float, float]:

@@ -42,9 +42,6 @@ SETUPS = {
     ),
     "conv4-cifar": Setup(_SHORT | {"image_size": 32, "crop_size": 28, "epochs": 6}),
     "conv4-paper": Setup(_PAPER | {"train_queries": 5}),
-    "conv4-paper-small": Setup(
-        _PAPER | {"train_queries": 5, "image_size": 48, "crop_size": 40, "scalar_lr": 0.03, "train_episodes": 36_000}
-    ),
     "resnet12-short": Setup(_RESNET12 | {"epochs": 24, "rotations": False}),
     "resnet12-long": Setup(_RESNET12, networks={"mini-imagenet": "resnet12-long.safetensors"}),
     "conv4+": Setup(

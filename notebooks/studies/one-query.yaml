@@ -5,6 +5,10 @@ seeds: 3
 methods: [prototype, gnn, tpn, hybrid]
 tuned_options:
   tpn: {1: {alpha: 0.99}, 5: {alpha: 0.8}}
+one_query_options:
+  prototype: {1: {cosine: 1}, 5: {cosine: 0}}
+  gnn: {1: {lr: 0.001}, 5: {lr: 0.001}}
+  tpn: {1: {alpha: 0.2}, 5: {alpha: 0}}
 
 study:
   title: Training and testing with one query a class, beside 15 and beside each query alone

@@ -90,6 +90,7 @@ def test_a_study_of_ones_own_runs_from_scratch_and_then_serves_as_the_reference(
         ("features", 60.1, {}, 0.1, True),
         ("features", 60.2, {}, 0.1, False),
         ("features", 60.2, {"device": "NVIDIA H100, bf16"}, 1.0, True),
+        ("features", 61, {"settings": {"data": "ours", "head_steps": 2000}}, 1.5, True),
         ("backbone", 56, {"settings": {"data": "theirs"}}, 4.5, True),
         ("backbone", 55, {"settings": {"data": "theirs"}}, 4.5, False),
         ("features", 3.25, {"settings": {"data": "theirs"}}, 3.1, False),

@@ -15,6 +15,7 @@ COLUMNS = ["study", "row", "reference", "rerun", "tolerance", "agrees", "note"]
 # In points. Another processor rounds otherwise, which matters more the more is trained again.
 TOLERANCES = {"features": 0.1, "backbone": 1.5, "scratch": 2.5}
 ON_ANOTHER_DEVICE, FOR_ANOTHER_COPY = 1.0, 3.0  # the least between a CPU and a GPU; added for other image files
+LONG_TRAINING = 1000  # steps of a head, past which rounding has grown as it does with a backbone
 # A rerun may differ in these, and still repeats the same experiment.
 MAY_DIFFER = ("experiment", "data", "revisions", "method_revision", "backbone_revision")
 # A row's label names these settings only where they have another value.
@@ -65,6 +66,8 @@ def _compared(expected: pd.DataFrame, rerun: pd.DataFrame, tolerance: float) -> 
     if before.empty:
         return {"rerun": _accuracies(rerun).mean(), "note": "the reference has no such row"}
     old, new, note = expected.iloc[-1], rerun.iloc[-1], ""
+    if settings_of(new).get("head_steps", 0) > LONG_TRAINING:
+        tolerance = max(tolerance, TOLERANCES["backbone"])
     if old["device"].startswith("cpu") != new["device"].startswith("cpu"):  # their random numbers differ
         tolerance, note = max(tolerance, ON_ANOTHER_DEVICE), "measured on another kind of device"
     if identity(old).get("data") != identity(new).get("data"):
