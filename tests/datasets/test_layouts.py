@@ -327,13 +327,18 @@ READ = {
         {("MEL", "train"): 1, ("NV", "train"): 2},
         "GroundTruth.csv",
     ),
+    "one-hot columns as typed by hand": (
+        images("{i}.png", count=1) | {"a.csv": "image,ant,bee,note\n00,1,,\n10,,1.00E+00,\n20,0,TRUE,dark\n"},
+        {("ant", "train"): 1, ("bee", "train"): 2},
+        "a.csv",
+    ),
     "flags that are no classes": (
         images("{c}/{i}.png") | {"about.csv": table("file,blurred,night", "{i}.png,0,0")},
         each(train=2),
         "class folders",
     ),
     "EcoTaxa's row of types": (
-        FLAT | {"export.tsv": table("img_file_name\tcategory\tarea\n[t]\t[t]\t[f]", "{i}.png\t{c}\t9")},
+        FLAT | {"export.tsv": table("img_file_name\tcategory\tarea\tnote\n[t]\t[t]\t[f]\tmine", "{i}.png\t{c}\t9")},
         each(train=2),
         "export.tsv",
     ),
@@ -375,6 +380,10 @@ REFUSED = {
     "several ones in a row": (
         FLAT | {"_classes.csv": table("filename,ant,bee,cat", "{i}.png,0,1,1")},
         "_classes.csv.*not one-hot",
+    ),
+    "a stray cell in a rare class's column": (
+        FLAT | {"a.csv": "image,ant,bee,cat\n00,1,0,0\n01,1,0,x\n10,0,1,0\n11,0,1,0\n20,0,1,0\n21,0,0,1\n"},
+        "line 3: the one-hot column cat holds 'x'",
     ),
     "one column of a one-hot table": (
         FLAT | {"a.csv": "image,label\n00.png,0.0\n10.png,1.0\n"},

@@ -110,7 +110,8 @@ class LabelTables:
         folders = files.map(lambda file: lookup.places[file].label)
         others = table.drop(columns=[file_column, split_column or file_column])
         stated = hints.label_column
-        if has_header and not stated and not _named(others, LABEL_HEADERS) and (hot := _one_hot(others)) is not None:
+        may_be_hot = has_header and not stated and not _named(others, LABEL_HEADERS)
+        if may_be_hot and (hot := _one_hot(others, path)) is not None:
             return list(zip(files, self._labels(hot, path), splits, strict=True))
         if column := _stated(table, stated) if stated else _label_column(others, has_header, folders, path):
             return list(zip(files, self._labels(table[column], path), splits, strict=True))
@@ -198,7 +199,7 @@ def _plain(header: str) -> str:
 def _load(path: Path, lookup: Lookup, hints: Hints) -> tuple[pd.DataFrame, bool]:
     """The cells by line, and whether they have a header. Titles above it and repeats of it are dropped."""
     rows, header = read_rows(path), list[str]()
-    rows = {line: row for line, row in rows.items() if line > 50 or len(row) < 2 or not all(map(TYPE.fullmatch, row))}
+    rows = {line: row for line, row in rows.items() if line > 50 or not _gives_types(row)}
     for line, row in list(rows.items())[:50]:
         is_image = any(re.search(IMAGE_NAME, cell) for cell in row)
         is_header = hints.path_column in row or any(_plain(x) in FILE_HEADERS and not re.search(r"\d", x) for x in row)
@@ -223,6 +224,10 @@ def _load(path: Path, lookup: Lookup, hints: Hints) -> tuple[pd.DataFrame, bool]
     if len(twice := table.columns[table.columns.duplicated() & (table.columns != "")]):
         raise InputError(f"{path} has several columns called {twice[0]}. Keep one, or ignore it with --labels none.")
     return table.loc[:, table.columns != ""], bool(header)
+
+
+def _gives_types(row: list[str]) -> bool:
+    return len(row) > 1 and (all(map(TYPE.fullmatch, row)) or {*row[:2]} <= {"[t]", "[f]"})
 
 
 def _rejoined(words: list[str], lookup: Lookup) -> list[str]:
@@ -274,16 +279,22 @@ def _splits(column: pd.Series, path: Path) -> list[str]:
 
 
 def _flags(table: pd.DataFrame) -> pd.DataFrame:
-    """The columns that hold only 0 and 1, as truth values."""
-    cells = table.loc[:, [table[name].str.fullmatch(r"(?i)[01]([.,]0*)?|true|false").all() for name in table]]
-    return cells.map(lambda cell: cell[0] in "1tT")
+    """The columns that hold nearly only 0 and 1, as numbers. An empty cell is 0, and any other is NaN."""
+    texts = table.loc[:, table.any()].map(lambda cell: cell.lower().replace(",", "."))
+    numbers = texts.replace({"true": "1", "false": "0", "": "0"}).apply(pd.to_numeric, errors="coerce")
+    is_flag = numbers.isin([0, 1])
+    return numbers.where(is_flag).loc[:, (is_flag.mean() >= 0.8) & (is_flag & texts.ne("")).any()]
 
 
-def _one_hot(table: pd.DataFrame) -> pd.Series | None:
+def _one_hot(table: pd.DataFrame, path: Path) -> pd.Series | None:
     """The header of each row's one column with a 1, if the table is of that kind. A few rows may have none."""
     flags = _flags(table)
     if flags.shape[1] < 2 or (counts := flags.sum(axis=1)).max() > 1 or counts.mean() < 0.8:
         return None
+    if (is_odd := flags.isna()).any(axis=None):
+        name = is_odd.any().idxmax()
+        line = is_odd[name].idxmax()
+        raise InputError(f"{path}, line {line}: the one-hot column {name} holds {table[name][line]!r}, not 0 or 1.")
     return flags.idxmax(axis=1).where(counts == 1, "")
 
 
