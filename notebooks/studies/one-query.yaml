@@ -14,11 +14,11 @@ study:
   title: Training and testing with one query a class, beside 15 and beside each query alone
   notebook: 13_one_query.ipynb
   runs:
-    - cost: not measured
+    - cost: 9 minutes on one core from the features, with 3 seeds and the search
       changes: {setup: conv4-long, shots: [1]}
-    - cost: not measured
+    - cost: 21 minutes on one core from the features, with 3 seeds and the search
       changes: {setup: conv4-long, shots: [5]}
-    - cost: not measured
+    - cost: 8 minutes on one core, with 3 seeds
       changes: {backbone: conv4-paper.safetensors, methods: [hybrid], shots: [1]}
-    - cost: not measured
+    - cost: 9 minutes on one core, with 3 seeds
       changes: {backbone: conv4-paper-5shot.safetensors, methods: [hybrid], shots: [5]}
