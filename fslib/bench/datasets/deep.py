@@ -104,7 +104,7 @@ def scale_of(found: Iterable[tuple[float, float, bool] | None]) -> Range | None:
 def eight_bits(values: np.ndarray, scale: Range | None) -> np.ndarray:
     """(H, W) or (H, W, C) values as uint8, by default on a scale of their own. No data is black."""
     low, high = scale or scale_of([extremes(values)]) or (0, 1)
-    found = (_measured(values).astype(np.float64).filled(low) - low) * 255 / ((high - low) or 1)
+    found = (np.ma.filled(_measured(values).astype(np.float64), low) - low) * 255 / ((high - low) or 1)
     if values.shape[2:] == (4,):  # transparency has its type's own range
         alpha = np.asarray(values[..., 3], np.float64)
         found = np.dstack(

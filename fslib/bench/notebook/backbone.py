@@ -50,7 +50,7 @@ def pretrain_on(encoder: Encoder, data: ImageSet, rows: np.ndarray, epochs: int,
     with store.stage("networks", f"part-of-{data.name}", key, code, config.retraining(s)) as stage:
         if stage.missing:
             bar = partial(progress, label="training the backbone")
-            loop = options | {"rows": rows, "checkpoint": stage.checkpoint, "progress": bar}
+            loop: dict[str, Any] = options | {"rows": rows, "checkpoint": stage.checkpoint, "progress": bar}
             with seeded(0), hardware.fast(s.precision, encoder):
                 run = training.pretrain(encoder, data.images, data.labels, epochs, **loop)
             stage.record |= {"seconds": run.seconds, "history": run.history}
