@@ -2,6 +2,7 @@
 
 import errno
 import os
+import queue
 import subprocess
 import sys
 import threading
@@ -76,8 +77,9 @@ def test_a_full_disk_loses_nothing(tmp_path, monkeypatch, home, flags, capsys, f
 
 
 @pytest.mark.parametrize(("code", "expected"), [("same", (False, "the first")), ("edited", (True, None))])
-def test_a_second_run_waits_for_the_first_and_names_the_lock(home, monkeypatch, capsys, code, expected):
+def test_a_second_run_waits_for_the_first_and_names_the_lock(home, monkeypatch, code, expected):
     monkeypatch.setattr(store, "PATIENCE", 0)
+    monkeypatch.setattr(store, "notice", (notices := queue.Queue()).put)
     found = []
 
     def second():
@@ -86,9 +88,7 @@ def test_a_second_run_waits_for_the_first_and_names_the_lock(home, monkeypatch, 
 
     with store.lock(Path(f"{store._folder('networks', 'one', 1)}.lock")):
         (thread := threading.Thread(target=second)).start()
-        told = ""
-        while thread.is_alive() and not told:
-            told = capsys.readouterr().err
+        told = notices.get(timeout=60)
         with store.stage("networks", "one", 1, "same") as stage:
             stage.record["by"] = "the first"
     thread.join()

@@ -45,7 +45,8 @@ def new_encoder(s: Settings, data: ImageSet, unseen: Collection[str]) -> tuple[E
 def pretrain_on(encoder: Encoder, data: ImageSet, rows: np.ndarray, epochs: int, s: Settings) -> float:
     """`pretrain` on some rows of a set, which resumes and is reused from the store. Gives the seconds that it took."""
     options = s.pick("crop_size", "rotations", "batch_size", "precision")
-    key = [data.digest, store.digest(rows.tolist()), weights.digest(encoder.state_dict()), epochs, options]
+    key = options | {"data": data.digest, "rows": store.digest(rows.tolist()), "epochs": epochs}
+    key["start"] = weights.digest(encoder.state_dict())
     code = code_digest.of_ours(encoder, training.pretrain)
     with store.stage("networks", f"part-of-{data.name}", key, code, config.retraining(s)) as stage:
         if stage.missing:
