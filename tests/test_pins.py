@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import fslib
 from fslib import semi
@@ -24,6 +25,21 @@ def shared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pins")
     shutil.copytree(RELEASED / "store/sets", folder / "sets")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def signed_axes(monkeypatch):
+    """An eigenvector's sign depends on the processor, and a head's first losses on the signs of its features.
+
+    The pins were computed with the signs fixed in this way.
+    """
+    eigh = torch.linalg.eigh
+
+    def signed(matrix):
+        values, vectors = found = eigh(matrix)
+        return type(found)((values, vectors * vectors.pow(3).sum(0).sign()))
+
+    monkeypatch.setattr(torch.linalg, "eigh", signed)
 
 
 @pytest.mark.parametrize("pin", PINS["runs"], ids=lambda pin: " ".join(map(str, pin["changes"].values())))

@@ -197,7 +197,8 @@ def test_the_third_interrupted_trainings_resume(third):
 
 def test_the_third_models_and_classifier_give_their_answers(third):
     images, expected = fslib.load("pets").images[:12], np.load(THIRD / "answers.npz")
-    classifier = fslib.Classifier.load(Path(third.out, "classifier.safetensors"), "cpu")
+    moved = Path(third.out, "model.safetensors")
+    classifier = fslib.Classifier.load(Path(third.out, "classifier.safetensors"), "cpu", model=moved)
     assert classifier.predict_proba(images) == pytest.approx(expected["classifier"], abs=1e-3)
     mine = fslib.load_model(Path(third.out, "mine.safetensors"))
     assert mine.embed(images).numpy() == pytest.approx(expected["mine"], abs=1e-3)

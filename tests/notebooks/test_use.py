@@ -77,7 +77,7 @@ def test_03_has_defaults_for_each_profile(tiny, given, backbones, shots, paper_s
     found |= tiny.pick("dataset", "out", "n_query") | given
     exec(f"{setup.source}\n{defaults.source}", found)
     assert (found["backbones"], found["shots"], found["paper_shots"]) == (backbones, shots, paper_shots)
-    assert len(found["methods"]) == 11 and "maml" not in found["methods"]
+    assert len(found["methods"]) == 12 and "maml" not in found["methods"]
 
 
 def test_03_takes_stated_options_and_a_head_from_a_file(run):
@@ -106,15 +106,17 @@ def test_05_reads_and_writes_in_jupyterlab_where_the_command_line_does(run, tmp_
     monkeypatch.chdir(tmp_path / "notebooks")
     text = run("05", max_layers=1).text
     assert list(fslib.Results(tmp_path / "runs/demo").table["layers"]) == [0, 1]
-    assert "Layer 1 adds" in text and "Wrote to runs/demo: results.csv" in text
+    assert "Layer 1 adds" in text and "Wrote to runs/demo: code/, results.csv" in text
 
 
 def test_09_tunes_rivals_as_03_does_and_gives_the_options_to_the_head_in_the_cell(run, tmp_path, write_classes):
     hard = {"dataset": write_classes(tmp_path / "animals", signal=0.15), "method": "pt-map"}
     run("03", methods="pt-map", shots=1, protocols="balanced,unbalanced", out="03", **hard)
     text = run("09", edit={"[0, 1, 2, 4, 8]": "[1]"}, options={"weight_decay": 0.25}, layers=2, out="09", **hard).text
-    tuned = options_by_protocol("03", "pt-map")
-    assert options_by_protocol("09", "pt-map") == tuned and tuned["balanced"] != tuned["unbalanced"]
+    assert options_by_protocol("09", "pt-map") == options_by_protocol("03", "pt-map")
+    trials = [trials_in(fslib.Results(out).arrays("search", "animals")) for out in ("03", "09")]
+    tried = [each.query("method == 'pt-map'").groupby("protocol")["accuracy"].agg(list).to_dict() for each in trials]
+    assert tried[0] == tried[1] and tried[0]["balanced"] != tried[0]["unbalanced"]
     assert '"weight_decay": 0.25' in options_by_protocol("09", "Voting")["balanced"]
     assert "0.25" not in options_by_protocol("09", "hybrid")["balanced"]
     assert "no parameter" not in text and "effect" not in text

@@ -120,7 +120,7 @@ def test_bad_input_is_explained(small, tmp_path, write_classes):
         "densenet121 needs image_size=29": {"cnn": "densenet121", "stem": "imagenet", "image_size": 28},
         "empty holds no images": {"unlabelled": tmp_path / "empty"},
         "at least 3 images .*, but 'ant'": {"dataset": write_classes(tmp_path / "thin", NAMES, 2)},
-        "at least 2": {"dataset": write_classes(tmp_path / "one", ["ant"])},
+        "1 class, .ant., and a set needs 2": {"dataset": write_classes(tmp_path / "one", ["ant"])},
     }
     for message, changes in faults.items():
         with pytest.raises(InputError, match=message):

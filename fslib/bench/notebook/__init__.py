@@ -71,7 +71,7 @@ def written(s: Common) -> None:
     tell_never_used(s)
     out = out_folder(s).resolve()
     paths = [path.relative_to(out) for path in store.written if path.is_relative_to(out)]
-    names = sorted({"scores/" if path.parent.name == "scores" else str(path) for path in paths})
+    names = sorted({f"{path.parts[0]}/" if path.parts[0] in ("scores", "code") else str(path) for path in paths})
     print(f"Wrote to {s.out}: {', '.join(names)}." if names else "This notebook wrote no results.")
 
 
