@@ -14,6 +14,7 @@ import pytest
 import fslib
 from fslib import InputError, notebook
 from fslib.bench import runner
+from fslib.bench.results.merging import trials_in
 
 NAMES = ["ant", "bear", "cat"]
 SEMI = {"image_size": 16, "steps": 2, "sweeps": False, "device": "cpu"}
