@@ -162,6 +162,7 @@ SEMI |= {"mirror": False, "optimiser": "adam", "kept": 0.5, "n_labels": 16, "ima
 
 def test_these_tests_know_every_semi_supervised_setting():
     others = {"profile", "precision", "split", "dataset", "unlabelled", "method", "cnn", *OF_THE_READER}
+    others -= {"descriptions"}  # SCUTTLE reads no class names
     notebook_only = {"label_counts", "long_steps", "compared_methods", "sweeps"}
     assert {*SEMI, *NO_EFFECT, *others, *notebook_only} == set(semi.Settings.model_fields)
 

@@ -97,7 +97,8 @@ def test_a_study_of_ones_own_runs_from_scratch_and_then_serves_as_the_reference(
     ],
 )
 def test_the_tolerance_widens_but_never_lifts(tmp_path, score, depth, accuracy, changes, tolerance, agrees):
-    (reference := Results(tmp_path / "reference")).add("comparison", [score([60, 60], settings={"data": "ours"})])
+    settings = changes.get("settings", {}) | {"data": "ours"}
+    (reference := Results(tmp_path / "reference")).add("comparison", [score([60, 60], settings=settings)])
     rerun = Results(tmp_path).add("comparison", [score([accuracy] * 2, **{"settings": {"data": "ours"}} | changes)])
     (line,) = agreement.check(reference, rerun, depth, [], {}, {}).itertuples()
     assert (line.tolerance, line.agrees) == (tolerance, agrees)
@@ -167,7 +168,8 @@ def test_the_committed_baselines_have_the_options_that_their_studies_state():
         for _, row in matching(committed, study=run.study, dataset=run.dataset, seed=0).iterrows():
             found, s = identity(row), run.settings
             if "n_shot" in found and run.may_make(*agreement.source(row)) and found.get("words", "glove") == s.words:
-                tuned = run.parameters.get("tuned_options", {}).get(row["method"], {}).get(row["n_shot"], {})
+                name = "one_query_options" if found.get("train_queries") == 1 else "tuned_options"
+                tuned = run.parameters.get(name, {}).get(row["method"], {}).get(row["n_shot"], {})
                 stated = tuned.get(row["protocol"], {})
                 assert stated.items() <= found["options"].items()
                 compared += bool(stated)
