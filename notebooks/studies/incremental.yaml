@@ -7,5 +7,5 @@ study:
   title: Class-incremental learning on mini-ImageNet, with 60 base classes and 8 sessions of 5
   notebook: 11_incremental.ipynb
   runs:
-    - cost: not measured
+    - cost: under a minute from the features. From scratch, 150 minutes on one or two cores
       depths: [features, scratch]
