@@ -38,7 +38,8 @@ def run_all(jobs: Sequence[Job], workers: int, run: str, preload: Sequence[str])
     context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
     context.set_forkserver_preload(list(preload))
     workers = max(1, min(workers, len(jobs)))
-    environment = os.environ | {"FSLIB_RUN": run, "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // workers))}
+    threads = str(max(1, torch.get_num_threads() // workers))  # torch lets MKL's variable overrule OpenMP's
+    environment = os.environ | {"FSLIB_RUN": run, "OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
     if workers > 1 or not progress.is_watched():
         environment[progress.LOGGING] = "1"
 
