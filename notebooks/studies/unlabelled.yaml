@@ -14,7 +14,7 @@ study:
   title: Episodes with 20 unlabelled images a class, and with 5 distractor classes among them
   notebook: 12_unlabelled_images.ipynb
   runs:
-    - cost: under 2 minutes on one core from the features, with 1 seed
+    - cost: 3 minutes for both shots together, on one core from the features, with 1 seed
       changes: {shots: [1]}
-    - cost: under 2 minutes on one core from the features, with 1 seed
+    - cost: 3 minutes for both shots together, on one core from the features, with 1 seed
       changes: {shots: [5]}
